@@ -1,0 +1,38 @@
+//! The kinds of `cluster.k8s.io/v1alpha1`.
+//!
+//! These types are the only statement of the schema: OpenAPI, defaults, unknown-field checks and
+//! merge keys all derive from them, and their doc comments are what `kubectl explain` prints. Each
+//! kind implements the `k8s_openapi` traits, so it works with `kube::Api`. Fields may be added in
+//! later releases, so build values with `..Default::default()`.
+
+mod cluster;
+pub(crate) mod columns;
+mod common;
+pub(crate) mod definitions;
+pub(crate) mod legacy;
+mod machine;
+mod machine_class;
+mod machine_deployment;
+mod machine_set;
+mod pool;
+mod provider_definition;
+mod resource;
+pub(crate) mod scale;
+
+pub use cluster::{ApiEndpoint, Cluster, ClusterNetwork, ClusterSpec, ClusterStatus, NetworkRanges};
+pub use common::{Condition, MachineClassRef, ProviderSpec, ProviderSpecSource, ProviderValue};
+pub use machine::{LastOperation, Machine, MachineSpec, MachineStatus, MachineVersions};
+pub use machine_class::MachineClass;
+pub use machine_deployment::{
+    MachineDeployment, MachineDeploymentSpec, MachineDeploymentStatus, MachineDeploymentStrategy, RollingUpdate,
+};
+pub use machine_set::{MachineSet, MachineSetSpec, MachineSetStatus};
+pub use pool::MachineTemplate;
+pub use provider_definition::{
+    ConversionStep, ProviderDefinition, ProviderDefinitionSpec, ProviderDefinitionStatus, ProviderIdentifier,
+    ProviderReader, ProviderVersion, StoredVersion,
+};
+pub(crate) use resource::{Resource, Slot, Subresource, Target};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,187 @@
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::{NodeAddress, NodeCondition, NodeConfigSource, ObjectReference, Taint};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::columns::{self, Cell, Column};
+use super::common::keyed_by_type;
+use super::resource::{Kind, resource};
+use super::{ProviderSpec, ProviderValue, Slot, Target};
+use crate::meta::{Path, Report, names, validation};
+
+/// One computer, real or virtual, that should join a cluster as a Node.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct Machine {
+    /// Always cluster.k8s.io/v1alpha1. It may be left out of a create or update.
+    pub api_version: Option<String>,
+    /// The name of this kind. It may be left out of a create or update.
+    pub kind: Option<String>,
+    /// The name, labels and other metadata that every Kubernetes object has.
+    pub metadata: ObjectMeta,
+    /// The machine as it should be.
+    pub spec: Option<MachineSpec>,
+    /// The machine as it was last seen.
+    pub status: Option<MachineStatus>,
+}
+
+/// What a Machine should be.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct MachineSpec {
+    /// Labels and annotations for the Node.
+    pub metadata: Option<ObjectMeta>,
+    /// Taints for the Node. Those that others put on it are left alone.
+    pub taints: Option<Vec<Taint>>,
+    /// Settings for the provider that creates the machine.
+    pub provider_spec: Option<ProviderSpec>,
+    /// The Kubernetes versions to run.
+    pub versions: Option<MachineVersions>,
+    /// Where the kubelet finds its configuration. Kubernetes 1.24 and later ignore it.
+    pub config_source: Option<NodeConfigSource>,
+    /// The provider's name for the instance, equal to the Node's spec.providerID. It cannot change once set.
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+}
+
+/// Kubernetes versions, each a semantic version with or without a leading v.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct MachineVersions {
+    /// The version of the kubelet.
+    pub kubelet: Option<String>,
+    /// The version of the control plane. Setting it makes this a control-plane machine.
+    pub control_plane: Option<String>,
+}
+
+/// What was last seen of a Machine.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct MachineStatus {
+    /// The Node that the machine became.
+    pub node_ref: Option<ObjectReference>,
+    /// When this status was last written.
+    pub last_updated: Option<Time>,
+    /// The versions that are running.
+    pub versions: Option<MachineVersions>,
+    /// One word for a failure that retrying will not mend.
+    pub error_reason: Option<String>,
+    /// The same failure, described for people.
+    pub error_message: Option<String>,
+    /// Whatever the provider records about the machine.
+    pub provider_status: Option<ProviderValue>,
+    /// The machine's addresses.
+    pub addresses: Option<Vec<NodeAddress>>,
+    /// The conditions of the machine's Node.
+    #[schemars(transform = keyed_by_type)]
+    pub conditions: Option<Vec<NodeCondition>>,
+    /// The latest thing that a controller did to the machine.
+    pub last_operation: Option<LastOperation>,
+    /// Where the machine is in its life, such as Pending, Running or Failed.
+    pub phase: Option<String>,
+}
+
+/// Something that a controller did to a Machine.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct LastOperation {
+    /// What happened, for people.
+    pub description: Option<String>,
+    /// When this was last written.
+    pub last_updated: Option<Time>,
+    /// How it stands, such as Processing, Successful or Failed.
+    pub state: Option<String>,
+    /// What was tried, such as Create, Update or Delete.
+    #[serde(rename = "type")]
+    pub type_: Option<String>,
+}
+
+resource!(Machine, "machines", NamespaceResourceScope);
+
+impl Kind for Machine {
+    const SHORT_NAME: &str = "ma";
+    const SELECTABLE: &[&str] = &["spec.providerID", "status.phase", "status.nodeRef.name"];
+    const SLOTS: &[Slot] = &[
+        Slot { path: &["spec", "providerSpec", "value"], target: Target::MachineSpec },
+        Slot { path: &["status", "providerStatus"], target: Target::MachineStatus },
+    ];
+    const COLUMNS: &[Column] = &[
+        Column::new("Phase", Cell::Text("/status/phase"), "Where the machine is in its life."),
+        Column::new("Node", Cell::Text("/status/nodeRef/name"), "The Node that the machine became."),
+        Column::new("Version", Cell::Text("/spec/versions/kubelet"), "The kubelet version to run."),
+        Column::new("ProviderID", Cell::Text("/spec/providerID"), "The provider's name for the instance."),
+        Column::wide("Addresses", Cell::Computed(addresses), "The machine's addresses."),
+        Column::wide("Error", Cell::Text("/status/errorReason"), "A failure that retrying will not mend."),
+    ];
+
+    fn validate(&self, report: &mut Report) {
+        self.spec.as_ref().unwrap_or(&MachineSpec::default()).validate(&Path::Root("spec"), report);
+    }
+
+    fn validate_change(&self, old: &Self, report: &mut Report) {
+        if old.provider_id().is_some_and(|id| Some(id) != self.provider_id()) {
+            report.invalid("spec.providerID", self.provider_id(), "field is immutable once set");
+        }
+    }
+}
+
+impl Machine {
+    fn provider_id(&self) -> Option<&str> {
+        self.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+    }
+}
+
+impl MachineSpec {
+    pub(super) fn validate(&self, at: &Path, report: &mut Report) {
+        if let Some(metadata) = &self.metadata {
+            validation::embedded_metadata(metadata, &at.field("metadata"), report);
+        }
+        if let Some(provider) = &self.provider_spec {
+            provider.validate(&at.field("providerSpec"), report);
+        }
+        validate_taints(self.taints.as_deref().unwrap_or_default(), &at.field("taints"), report);
+        let (versions, at) = (self.versions.clone().unwrap_or_default(), at.field("versions"));
+        match versions.kubelet.as_deref() {
+            None | Some("") => report.warn(at.field("kubelet"), "is not set, so the provider chooses the version"),
+            Some(version) => report.check(at.field("kubelet"), version, semantic_version),
+        }
+        if let Some(version) = versions.control_plane.filter(|version| !version.is_empty()) {
+            report.check(at.field("controlPlane"), &version, semantic_version);
+        }
+    }
+}
+
+fn semantic_version(text: &str) -> Result<(), &'static str> {
+    let version = semver::Version::parse(text.strip_prefix('v').unwrap_or(text));
+    version.map(drop).map_err(|_| "must be a semantic version with three numbers, such as 1.34.3 or v1.34.3")
+}
+
+fn validate_taints(taints: &[Taint], at: &Path, report: &mut Report) {
+    let mut seen = HashSet::new();
+    for (index, taint) in taints.iter().enumerate() {
+        let at = at.index(index);
+        report.check(at.field("key"), &taint.key, names::qualified_name);
+        report.check(at.field("value"), taint.value.as_deref().unwrap_or_default(), names::label_value);
+        report.one_of(at.field("effect"), &taint.effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+        if !seen.insert((&taint.key, &taint.effect)) {
+            report.duplicate(at, format!("{}:{}", taint.key, taint.effect));
+        }
+    }
+}
+
+fn addresses(machine: &serde_json::Value) -> String {
+    columns::joined(machine, "/status/addresses", |address| columns::text(address, "/address").to_owned())
+}

@@ -1,0 +1,192 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::skip_serializing_none;
+
+use super::ProviderValue;
+use super::columns::{self, Cell, Column};
+use super::resource::{Kind, resource};
+use crate::meta::{Path, Report, names};
+
+/// Describes one family of provider values and its versions, so that the server can validate,
+/// default and convert them.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderDefinition {
+    /// Always cluster.k8s.io/v1alpha1. It may be left out of a create or update.
+    pub api_version: Option<String>,
+    /// The name of this kind. It may be left out of a create or update.
+    pub kind: Option<String>,
+    /// The name, labels and other metadata that every Kubernetes object has.
+    pub metadata: ObjectMeta,
+    /// The description.
+    pub spec: ProviderDefinitionSpec,
+    /// How the definition is used.
+    pub status: Option<ProviderDefinitionStatus>,
+}
+
+/// The description of a family of provider values.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderDefinitionSpec {
+    /// Where the values sit. Templates and MachineClasses count as MachineSpec. It cannot change.
+    #[schemars(extend("enum" = ["MachineSpec", "ClusterSpec", "MachineStatus", "ClusterStatus"]))]
+    pub target: String,
+    /// The versions, oldest first. One that stored values are in cannot be removed.
+    #[schemars(length(min = 1, max = 32))]
+    pub versions: Vec<ProviderVersion>,
+    /// Callers that get one version without asking for it. The first entry that fits counts.
+    pub readers: Option<Vec<ProviderReader>>,
+    /// The kinds of check that only warn: any of Required, Format (which covers pattern) and Enum.
+    pub warn_on: Option<Vec<String>>,
+    /// Refuses the values that this definition would only warn about.
+    pub warnings_as_errors: Option<bool>,
+    /// Accepts field names in any letter case, with a warning.
+    pub ignore_case: Option<bool>,
+}
+
+/// One shape of a provider's values.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderVersion {
+    /// The name by which readers ask for this version.
+    pub name: String,
+    /// The apiVersion and kind that its values carry. A converted value takes the first.
+    pub identifiers: Option<Vec<ProviderIdentifier>>,
+    /// A CEL test on self. It decides between versions that share an identifier, and recognises
+    /// values that have no apiVersion.
+    #[serde(rename = "match")]
+    pub match_: Option<String>,
+    /// The steps from the version before. Other fields carry over where both versions have them.
+    pub conversion: Option<Vec<ConversionStep>>,
+    /// A structural OpenAPI v3 schema, as in a CustomResourceDefinition.
+    pub schema: ProviderValue,
+}
+
+/// What a provider value calls itself.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderIdentifier {
+    /// The value's apiVersion.
+    pub api_version: String,
+    /// The value's kind.
+    pub kind: String,
+}
+
+/// How one field differs between a version and the one before it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ConversionStep {
+    /// The field's path in the older version, as a.b, a[0].b for one item, or a[].b for every item.
+    pub from: Option<String>,
+    /// The field's path in this version.
+    pub to: Option<String>,
+    /// CEL for the new value. self is the old one and parent is the object that holds it. Null sets nothing.
+    pub up: Option<String>,
+    /// CEL for the old value, in the same way.
+    pub down: Option<String>,
+    /// Runs the step only towards the newer version.
+    pub one_way: Option<bool>,
+    /// Why the field has no counterpart, in a step that has only from or only to. Readers of a view
+    /// that lacks the field get this as a warning.
+    pub underivable: Option<String>,
+}
+
+/// Pins a version for a user or for a group.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderReader {
+    /// A user name, such as system:serviceaccount:NAMESPACE:NAME.
+    pub user: Option<String>,
+    /// A group name.
+    pub group: Option<String>,
+    /// The version that they read and write.
+    pub version: String,
+}
+
+/// How a ProviderDefinition is used.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct ProviderDefinitionStatus {
+    /// How many stored values are in each version. It follows changes within seconds.
+    pub stored_versions: Option<Vec<StoredVersion>>,
+    /// The generation that this status describes.
+    pub observed_generation: Option<i64>,
+}
+
+/// The use of one version.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
+pub struct StoredVersion {
+    /// The version.
+    pub name: String,
+    /// How many stored values are in it.
+    pub count: i64,
+}
+
+resource!(ProviderDefinition, "providerdefinitions", ClusterResourceScope);
+
+impl Kind for ProviderDefinition {
+    const SHORT_NAME: &str = "pd";
+    const NAMESPACED: bool = false;
+    const COLUMNS: &[Column] = &[
+        Column::new("Target", Cell::Text("/spec/target"), "Where the values sit."),
+        Column::new("Versions", Cell::Computed(versions), "The versions, oldest first."),
+        Column::new("Stored", Cell::Computed(stored), "How many stored values are in each version."),
+    ];
+
+    /// Schemas, expressions and conversions are checked as `provider` compiles them.
+    fn validate(&self, report: &mut Report) {
+        let (spec, at) = (&self.spec, Path::Root("spec"));
+        let version_names: Vec<_> = spec.versions.iter().map(|version| version.name.as_str()).collect();
+        for (index, name) in version_names.iter().enumerate().take(64) {
+            let at = format!("spec.versions[{index}].name");
+            report.check(&at, name, names::dns_subdomain);
+            if version_names[..index].contains(name) {
+                report.duplicate(at, name);
+            }
+        }
+        for (index, check) in spec.warn_on.iter().flatten().enumerate() {
+            report.one_of(at.field("warnOn").index(index), check, &["Required", "Format", "Enum"]);
+        }
+        for (index, reader) in spec.readers.iter().flatten().enumerate() {
+            if reader.user.is_some() == reader.group.is_some() {
+                report.invalid(at.field("readers").index(index), reader, "needs either a user or a group");
+            }
+            report.one_of(format!("spec.readers[{index}].version"), &reader.version, &version_names);
+        }
+    }
+
+    fn validate_change(&self, old: &Self, report: &mut Report) {
+        if self.spec.target != old.spec.target {
+            report.invalid("spec.target", &self.spec.target, "field is immutable");
+        }
+    }
+}
+
+fn versions(definition: &Value) -> String {
+    columns::joined(definition, "/spec/versions", |version| columns::text(version, "/name").to_owned())
+}
+
+fn stored(definition: &Value) -> String {
+    columns::joined(definition, "/status/storedVersions", |used| {
+        format!("{}={}", columns::text(used, "/name"), used["count"])
+    })
+}

@@ -1,0 +1,20 @@
+//! An aggregated Kubernetes API server for `cluster.k8s.io/v1alpha1`.
+//!
+//! [`api`] has the kinds as Rust types, for clients and controllers. [`server`] is the program.
+//! `docs/architecture.md` describes the rest.
+
+pub mod api;
+mod cache;
+mod host;
+mod meta;
+mod metrics;
+mod patch;
+mod provider;
+mod registry;
+mod schema;
+pub mod server;
+mod storage;
+
+#[cfg(test)]
+#[path = "../tests/process/mod.rs"]
+mod process;

@@ -1,0 +1,26 @@
+//! What every Kubernetes kind has in common: `Status` errors, field paths, selectors, name rules.
+
+pub(crate) mod body;
+mod field;
+mod field_selector;
+mod label_selector;
+pub(crate) mod names;
+mod object;
+mod status;
+pub(crate) mod time;
+mod user;
+pub(crate) mod validation;
+
+pub(crate) use field::{Cause, Fault, Path, Report, quoted};
+pub(crate) use field_selector::FieldSelector;
+pub(crate) use label_selector::LabelSelector;
+pub(crate) use object::{Object, depth, lookup, lookup_mut, object_mut};
+pub(crate) use status::{ApiError, Subject, with_causes};
+pub(crate) use user::User;
+
+/// The API group that this server serves.
+pub(crate) const GROUP: &str = "cluster.k8s.io";
+/// The one version of the group.
+pub(crate) const VERSION: &str = "v1alpha1";
+/// The `apiVersion` of every object.
+pub(crate) const API_VERSION: &str = "cluster.k8s.io/v1alpha1";

@@ -1,0 +1,191 @@
+//! Errors as clients see them: a `Status` with Kubernetes' codes, reasons and wording.
+
+use std::fmt::{self, Display};
+use std::ops::Deref;
+
+use serde_json::{Map, Value, json};
+
+use super::{Fault, GROUP};
+
+/// A failed request. Boxed, so that a `Result` stays small.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ApiError(Box<Failure>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Failure {
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    pub details: Map<String, Value>,
+    continue_token: Option<String>,
+}
+
+/// What an error is about. `kind` is the plural, except in `Invalid`, as in Kubernetes.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub group: &'a str,
+    pub kind: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(kind: &'a str, name: &'a str) -> Self {
+        Self { group: GROUP, kind, name }
+    }
+
+    fn qualified_kind(&self) -> String {
+        if self.group.is_empty() { self.kind.to_owned() } else { format!("{}.{}", self.kind, self.group) }
+    }
+}
+
+impl Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.qualified_kind(), self.name)
+    }
+}
+
+impl ApiError {
+    pub fn new(code: u16, reason: &str, message: impl Into<String>) -> Self {
+        let (reason, message) = (reason.to_owned(), message.into());
+        Self(Box::new(Failure { code, reason, message, details: Map::new(), continue_token: None }))
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub fn unauthorized() -> Self {
+        Self::new(401, "Unauthorized", "Unauthorized")
+    }
+
+    pub fn forbidden(subject: Subject, why: impl Display) -> Self {
+        let what = if subject.name.is_empty() { subject.qualified_kind() } else { subject.to_string() };
+        Self::new(403, "Forbidden", format!("{what} is forbidden: {why}")).about(subject)
+    }
+
+    pub fn not_found(subject: Subject) -> Self {
+        Self::new(404, "NotFound", format!("{subject} not found")).about(subject)
+    }
+
+    pub fn no_such_path() -> Self {
+        Self::new(404, "NotFound", "the server could not find the requested resource")
+    }
+
+    pub fn method_not_allowed() -> Self {
+        Self::new(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+    }
+
+    pub fn already_exists(subject: Subject) -> Self {
+        Self::new(409, "AlreadyExists", format!("{subject} already exists")).about(subject)
+    }
+
+    pub fn conflict(subject: Subject, why: impl Display) -> Self {
+        Self::new(409, "Conflict", format!("Operation cannot be fulfilled on {subject}: {why}")).about(subject)
+    }
+
+    pub fn expired(message: impl Into<String>) -> Self {
+        Self::new(410, "Expired", message)
+    }
+
+    pub fn too_large(message: impl Display) -> Self {
+        Self::new(413, "RequestEntityTooLarge", format!("Request entity too large: {message}"))
+    }
+
+    pub fn invalid(subject: Subject, faults: &[Fault]) -> Self {
+        let listed = match faults {
+            [only] => only.to_string(),
+            many => format!("[{}]", many.iter().map(Fault::to_string).collect::<Vec<_>>().join(", ")),
+        };
+        let error = Self::new(422, "Invalid", format!("{subject} is invalid: {listed}")).about(subject);
+        faults.iter().fold(error, |error, fault| error.because(fault.cause.name(), &fault.message, &fault.field))
+    }
+
+    /// A fault in `ListOptions`, `DeleteOptions` and the like.
+    pub fn invalid_options(kind: &str, faults: &[Fault]) -> Self {
+        Self::invalid(Subject { group: "meta.k8s.io", kind, name: "" }, faults)
+    }
+
+    pub fn internal(why: impl Display) -> Self {
+        let why = why.to_string();
+        Self::new(500, "InternalError", format!("Internal error occurred: {why}")).because("", &why, "")
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(503, "ServiceUnavailable", message).retry_after(1)
+    }
+
+    pub fn timeout(message: impl Display) -> Self {
+        Self::new(504, "Timeout", format!("Timeout: {message}"))
+    }
+
+    pub fn about(mut self, subject: Subject) -> Self {
+        self.0.details.extend(non_empty([("name", subject.name), ("group", subject.group), ("kind", subject.kind)]));
+        self
+    }
+
+    pub fn because(mut self, reason: &str, message: &str, field: &str) -> Self {
+        let cause = non_empty([("reason", reason), ("message", message), ("field", field)]).collect();
+        if let Value::Array(causes) = self.0.details.entry("causes").or_insert_with(|| json!([])) {
+            causes.push(Value::Object(cause));
+        }
+        self
+    }
+
+    pub fn with_details(mut self, details: Map<String, Value>) -> Self {
+        self.0.details = details;
+        self
+    }
+
+    pub fn retry_after(mut self, seconds: u32) -> Self {
+        self.0.details.insert("retryAfterSeconds".into(), seconds.into());
+        self
+    }
+
+    pub fn continue_with(mut self, token: String) -> Self {
+        self.0.continue_token = Some(token);
+        self
+    }
+
+    pub fn to_status(&self) -> Value {
+        let mut status = json!({
+            "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
+            "code": self.code, "message": self.message,
+        });
+        if !self.reason.is_empty() {
+            status["reason"] = self.reason.as_str().into();
+        }
+        if !self.details.is_empty() {
+            status["details"] = self.details.clone().into();
+        }
+        if let Some(token) = &self.continue_token {
+            status["metadata"]["continue"] = token.as_str().into();
+        }
+        status
+    }
+}
+
+/// An error with the errors behind it, each said once.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
+}
+
+fn non_empty<'a>(fields: [(&'a str, &'a str); 3]) -> impl Iterator<Item = (String, Value)> {
+    fields.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.to_owned(), text.into()))
+}
+
+impl Deref for ApiError {
+    type Target = Failure;
+
+    fn deref(&self) -> &Failure {
+        &self.0
+    }
+}
+
+impl Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}

@@ -1,0 +1,67 @@
+//! Who is calling.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+const AUTHENTICATED: &str = "system:authenticated";
+const UNAUTHENTICATED: &str = "system:unauthenticated";
+const ANONYMOUS: &str = "system:anonymous";
+const MASTERS: &str = "system:masters";
+
+/// Serialises as Kubernetes' `UserInfo`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct User {
+    pub username: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    pub groups: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl User {
+    pub fn anonymous() -> Self {
+        Self::named(ANONYMOUS)
+    }
+
+    /// A user known only by name, in the groups that the name implies.
+    pub fn named(username: &str) -> Self {
+        let namespace = Self::service_account(username).map(|(namespace, _)| namespace);
+        let groups = namespace
+            .into_iter()
+            .flat_map(|namespace| ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]);
+        Self { username: username.into(), groups: groups.collect(), ..Self::default() }.with_implied_group()
+    }
+
+    /// The namespace and name in a service account's user name.
+    pub fn service_account(username: &str) -> Option<(&str, &str)> {
+        username.strip_prefix("system:serviceaccount:")?.split_once(':').filter(|(_, name)| !name.contains(':'))
+    }
+
+    /// The server itself, as it keeps built-in definitions and collects garbage.
+    pub fn server() -> Self {
+        Self { username: "system:cluster-apiserver".into(), groups: vec![MASTERS.into()], ..Self::default() }
+    }
+
+    /// Adds `system:authenticated`, which the host leaves out of its own requests, or its opposite.
+    pub fn with_implied_group(mut self) -> Self {
+        if !self.is_in(AUTHENTICATED) && !self.is_in(UNAUTHENTICATED) {
+            self.groups.push(if self.username == ANONYMOUS { UNAUTHENTICATED } else { AUTHENTICATED }.into());
+        }
+        self
+    }
+
+    pub fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|own| own == group)
+    }
+
+    pub fn is_authenticated(&self) -> bool {
+        self.is_in(AUTHENTICATED)
+    }
+
+    pub fn is_master(&self) -> bool {
+        self.is_in(MASTERS)
+    }
+}

@@ -1,0 +1,110 @@
+//! The rules of `ObjectMeta`, which are the same for every Kubernetes kind.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+use super::{Cause, Path, Report, names};
+
+/// The most bytes that an object's annotations may have together.
+pub(crate) const ANNOTATION_BYTES: usize = 256 << 10;
+
+type Strings = BTreeMap<String, String>;
+
+/// An object's own metadata.
+pub(crate) fn metadata(meta: &ObjectMeta, report: &mut Report) {
+    let at = Path::Root("metadata");
+    if let Some(prefix) = &meta.generate_name {
+        report.check(at.field("generateName"), prefix, names::name_prefix);
+    }
+    match &meta.name {
+        Some(name) => report.check(at.field("name"), name, names::dns_subdomain),
+        None => report.required(at.field("name"), "name or generateName is required"),
+    }
+    if let Some(namespace) = &meta.namespace {
+        report.check(at.field("namespace"), namespace, names::dns_label);
+    }
+    embedded_metadata(meta, &at, report);
+}
+
+/// What an update may not do to an object's own metadata.
+pub(crate) fn metadata_change(meta: &ObjectMeta, old: &ObjectMeta, report: &mut Report) {
+    if meta.uid != old.uid {
+        report.invalid("metadata.uid", &meta.uid, "field is immutable");
+    }
+    if meta.deletion_timestamp != old.deletion_timestamp {
+        report.invalid("metadata.deletionTimestamp", &meta.deletion_timestamp, "field is immutable");
+    }
+    if meta.deletion_grace_period_seconds != old.deletion_grace_period_seconds {
+        report.invalid("metadata.deletionGracePeriodSeconds", meta.deletion_grace_period_seconds, "field is immutable");
+    }
+    if old.deletion_timestamp.is_some() {
+        let held: std::collections::BTreeSet<_> = old.finalizers.iter().flatten().collect();
+        let added: Vec<_> = meta.finalizers.iter().flatten().filter(|name| !held.contains(name)).collect();
+        if !added.is_empty() {
+            let why = format!(
+                "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
+            );
+            report.forbidden("metadata.finalizers", why);
+        }
+    }
+}
+
+/// The parts that also apply to metadata inside a spec or template.
+pub(crate) fn embedded_metadata(meta: &ObjectMeta, at: &Path, report: &mut Report) {
+    labels(meta.labels.as_ref(), &at.field("labels"), report);
+    annotations(meta.annotations.as_ref(), &at.field("annotations"), report);
+    owners(meta.owner_references.as_deref().unwrap_or_default(), &at.field("ownerReferences"), report);
+    finalizers(meta.finalizers.as_deref().unwrap_or_default(), &at.field("finalizers"), report);
+}
+
+pub(super) fn labels(labels: Option<&Strings>, at: &Path, report: &mut Report) {
+    for (key, value) in labels.into_iter().flatten() {
+        report.check(at, key, names::qualified_name);
+        report.check(at, value, names::label_value);
+    }
+}
+
+fn annotations(annotations: Option<&Strings>, at: &Path, report: &mut Report) {
+    let mut bytes = 0;
+    for (key, value) in annotations.into_iter().flatten() {
+        if let Err(why) = names::qualified_name(&key.to_ascii_lowercase()) {
+            report.invalid(at, key, why);
+        }
+        bytes += key.len() + value.len();
+    }
+    if bytes > ANNOTATION_BYTES {
+        report.add(at, Cause::TooLong, format_args!("may not be more than {ANNOTATION_BYTES} bytes"));
+    }
+}
+
+fn owners(owners: &[OwnerReference], at: &Path, report: &mut Report) {
+    for owner in owners {
+        let version = owner.api_version.split_once('/').map_or(owner.api_version.as_str(), |(_, version)| version);
+        if version.is_empty() || version.contains('/') {
+            report.invalid(at.field("apiVersion"), &owner.api_version, "version must not be empty");
+        }
+        for (field, value) in [("kind", &owner.kind), ("name", &owner.name), ("uid", &owner.uid)] {
+            if value.is_empty() {
+                report.invalid(at.field(field), value, format_args!("{field} must not be empty"));
+            }
+        }
+        if (owner.api_version.as_str(), owner.kind.as_str()) == ("v1", "Event") {
+            report.invalid(at, &owner.name, "an Event is disallowed from being an owner");
+        }
+    }
+    let controllers = owners.iter().filter(|owner| owner.controller == Some(true));
+    let controllers: Vec<_> = controllers.map(|owner| format!("{}/{}", owner.kind, owner.name)).collect();
+    if controllers.len() > 1 {
+        report.invalid(at, controllers, "Only one reference can have Controller set to true");
+    }
+}
+
+fn finalizers(finalizers: &[String], at: &Path, report: &mut Report) {
+    for finalizer in finalizers {
+        report.check(at, finalizer, names::qualified_name);
+    }
+    if ["orphan", "foregroundDeletion"].iter().all(|name| finalizers.iter().any(|finalizer| finalizer == name)) {
+        report.invalid(at, finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
+    }
+}

@@ -1,0 +1,24 @@
+//! The definitions that ship with the server.
+//!
+//! Each file is a `List`, so that its definitions can share parts by YAML anchors, which `parts`
+//! holds. kubectl reads the same files.
+
+use serde_json::Value;
+
+use crate::meta::body;
+
+const FILES: [&str; 5] = [
+    include_str!("builtin/aws.yaml"),
+    include_str!("builtin/gce.yaml"),
+    include_str!("builtin/kubermatic.yaml"),
+    include_str!("builtin/openstack.yaml"),
+    include_str!("builtin/vsphere.yaml"),
+];
+
+/// The ProviderDefinition objects. Each file is parsed when its turn comes.
+pub(crate) fn definitions() -> impl Iterator<Item = Value> {
+    FILES.into_iter().flat_map(|text| {
+        let mut list = body::yaml(text.as_bytes()).expect("the tests parse every built-in file").value;
+        list["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
+    })
+}

@@ -1,0 +1,107 @@
+//! What every request passes, in order: authentication, impersonation, authorization, a time limit,
+//! and on the way out warnings, metrics and audit.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use http::HeaderMap;
+
+use super::identity::Peer;
+use super::request::{RequestInfo, Verb};
+use super::{Server, audit, health, impersonation, reply};
+use crate::host::Access;
+use crate::meta::{ApiError, User};
+use crate::registry::Notes;
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// What the filters have found out, for the handlers.
+#[derive(Clone)]
+pub(super) struct Context {
+    pub info: Arc<RequestInfo>,
+    pub user: Arc<User>,
+    pub notes: Arc<Notes>,
+    pub audit: Option<Arc<audit::Event>>,
+}
+
+pub(super) async fn run(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+    let (started, info) = (Instant::now(), Arc::new(RequestInfo::parse(request.method(), request.uri())));
+    let (notes, is_watch) = (Arc::new(Notes::default()), info.verb() == Some(Verb::Watch));
+    let audit = server.audit.as_ref().map(|log| log.begin(&request, &info));
+    let _in_flight = server.metrics.in_flight(request.method() != http::Method::GET);
+
+    let handle = async {
+        let (mut parts, body) = request.into_parts();
+        let peer = parts.extensions.remove::<Arc<Peer>>().ok_or_else(ApiError::unauthorized)?;
+        let user = identify(&server, &peer, &parts.headers, &info, audit.as_deref()).await?;
+        let decision = authorize(&server, &user, &info.access).await;
+        audit.iter().for_each(|event| event.decided(&decision));
+        decision?;
+        parts.extensions.insert(Context { info: info.clone(), user, notes: notes.clone(), audit: audit.clone() });
+        Ok(next.run(Request::from_parts(parts, body)).await)
+    };
+    // For a watch this bounds only the time until its headers.
+    let asked =
+        humantime::parse_duration(info.query.text("timeout")).ok().filter(|asked| !is_watch && !asked.is_zero());
+    let limit = asked.map_or(TIME_LIMIT, |asked| asked.min(TIME_LIMIT));
+    let outcome = match tokio::time::timeout(limit, AssertUnwindSafe(handle).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(_)) => Err(ApiError::internal("the request caused a panic; see the server's log")),
+        Err(_) => Err(ApiError::timeout(format_args!(
+            "request did not complete within {limit:?}; a write may still have been committed"
+        ))),
+    };
+    let mut response = outcome.unwrap_or_else(IntoResponse::into_response);
+
+    reply::add_warnings(&mut response, &notes.warnings.lock());
+    server.metrics.request(info.labels(), response.status().as_u16(), started.elapsed());
+    if let Some(error) = response.extensions().get::<ApiError>().filter(|error| error.code == 500) {
+        tracing::warn!(verb = info.access.verb, path = info.access.path, error = error.message, "request failed");
+    }
+    if let Some(event) = audit {
+        response = event.finish(response, &notes, is_watch).await;
+    }
+    response
+}
+
+async fn identify(
+    server: &Server,
+    peer: &Peer,
+    headers: &HeaderMap,
+    info: &RequestInfo,
+    audit: Option<&audit::Event>,
+) -> Result<Arc<User>, ApiError> {
+    // Health must answer while the host's authorities are still unknown.
+    if health::is_probe(&info.access) && server.identity.readiness().is_err() {
+        return Ok(Arc::new(User::anonymous()));
+    }
+    let caller = server.identity.authenticate(peer, headers, server.reviews.as_deref()).await?;
+    audit.iter().for_each(|event| event.set("user", &*caller));
+    let Some((user, rights)) = impersonation::requested(headers)? else { return Ok(caller) };
+    for right in &rights {
+        authorize(server, &caller, right).await?;
+    }
+    audit.iter().for_each(|event| event.set("impersonatedUser", &user));
+    Ok(Arc::new(user))
+}
+
+/// Returns the reason for allowing it, if there is one.
+async fn authorize(server: &Server, user: &Arc<User>, access: &Access) -> Result<String, ApiError> {
+    let describes_the_api = || {
+        let top = access.path.split('/').nth(1).unwrap_or_default();
+        access.resource.is_empty() && access.verb == "get" && ["api", "apis", "openapi", "version"].contains(&top)
+    };
+    // Kubernetes grants discovery to all who are authenticated. Not asking keeps the host's probes quick.
+    if user.is_master() || health::is_probe(access) || (user.is_authenticated() && describes_the_api()) {
+        return Ok(String::new());
+    }
+    match &server.reviews {
+        Some(reviews) => reviews.require(user, access).await,
+        None => Err(access.refusal(user, "a standalone server admits only the group system:masters")),
+    }
+}

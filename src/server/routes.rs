@@ -1,0 +1,77 @@
+//! Every path that the server answers.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::response::Response;
+use axum::routing::{any, get};
+use axum::{Router, middleware};
+use http::StatusCode;
+use serde_json::json;
+
+use super::reply::{JSON, reply};
+use super::request::API_ROOT;
+use super::{Server, discovery, filters, handlers, health, openapi};
+use crate::api::Resource;
+use crate::meta::{ApiError, GROUP};
+use crate::metrics;
+
+/// The Kubernetes release whose behaviour this server follows. Clients choose features by it.
+const KUBERNETES_MINOR: &str = "34";
+
+pub(super) fn router(server: Arc<Server>) -> Router {
+    let mut router = Router::new()
+        .route(&format!("{API_ROOT}/{{*resource}}"), any(handlers::handle))
+        .route("/openapi/v2", get(openapi::serve_v2))
+        .route("/openapi/v3", get(openapi::serve_index))
+        .route(&format!("/openapi/v3{API_ROOT}"), get(openapi::serve_v3))
+        .route("/metrics", get(metrics));
+    for slash in ["", "/"] {
+        router = router
+            .route(&format!("/version{slash}"), get(version))
+            .route(&format!("/api{slash}"), get(discovery::core))
+            .route(&format!("/apis{slash}"), get(discovery::groups))
+            .route(&format!("/apis/{GROUP}{slash}"), get(discovery::group))
+            .route(&format!("{API_ROOT}{slash}"), get(discovery::resources));
+    }
+    for (endpoint, _) in health::ENDPOINTS {
+        router = router
+            .route(&format!("/{endpoint}"), get(health::handle))
+            .route(&format!("/{endpoint}/{{check}}"), get(health::handle));
+    }
+    if server.reviews.is_none() {
+        router = router.route("/api/v1/namespaces/{name}", get(any_namespace));
+    }
+    router
+        .fallback(async || ApiError::no_such_path())
+        .method_not_allowed_fallback(async || ApiError::method_not_allowed())
+        .layer(middleware::from_fn_with_state(server.clone(), filters::run))
+        .with_state(server)
+}
+
+async fn metrics(State(server): State<Arc<Server>>) -> Response {
+    for (resource, objects) in Resource::all().iter().zip(server.registry.cache().everything()) {
+        server.metrics.objects(resource.plural, objects.len());
+    }
+    reply(StatusCode::OK, metrics::CONTENT_TYPE, server.metrics.render())
+}
+
+async fn version() -> Response {
+    let version = json!({
+        "major": "1", "minor": KUBERNETES_MINOR,
+        "gitVersion": format!("v1.{KUBERNETES_MINOR}.0+cluster-apiserver.{}", env!("CARGO_PKG_VERSION")),
+        "compiler": "rustc", "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
+    });
+    reply(StatusCode::OK, JSON, version.to_string())
+}
+
+/// When an object is missing, kubectl asks for its namespace, and blames that if it is missing too.
+/// A standalone server has every namespace.
+async fn any_namespace(
+    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
+) -> Result<Response, ApiError> {
+    let Path(name) = name.map_err(|_| ApiError::no_such_path())?;
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "status": {"phase": "Active"}});
+    Ok(reply(StatusCode::OK, JSON, namespace.to_string()))
+}

@@ -1,0 +1,79 @@
+//! Real programs for tests to run against. The library's tests and the integration tests share this.
+
+pub mod etcd;
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+/// How long a test waits for anything before it fails. It is generous, because no test measures speed.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A program from `$KUBE_BIN`, from where `tests/run` installs them, or from `PATH`.
+pub fn program(name: &str) -> PathBuf {
+    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools/bin");
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::var_os("KUBE_BIN")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain([installed])
+        .chain(std::env::split_paths(&path));
+    let found = folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file());
+    found.unwrap_or_else(|| panic!("{name} is in neither $KUBE_BIN nor PATH; tests/run installs it"))
+}
+
+/// A loopback port below the range from which the system picks, so that no connection takes it meanwhile.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| {
+        10_000 + (std::process::id() % 50 * 400 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000
+    });
+    let mut candidates = candidates.map(|port| port as u16).take(20_000);
+    candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+}
+
+/// A child that is killed when this is dropped. A failing test prints the end of its log.
+pub struct Process {
+    pub child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        Self { child, log: log.to_owned() }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn await_port(&mut self, port: u16) {
+        let deadline = Instant::now() + PATIENCE;
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "port {port} never opened");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(12)..].join("\n"));
+        }
+    }
+}
