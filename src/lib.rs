@@ -16,5 +16,6 @@ pub mod server;
 mod storage;
 
 #[cfg(test)]
+#[allow(dead_code, reason = "the integration tests use the rest")]
 #[path = "../tests/process/mod.rs"]
 mod process;

@@ -12,6 +12,7 @@ mod definitions;
 mod delete;
 mod lifecycle;
 mod options;
+mod proposal;
 mod provider_config;
 mod read;
 mod token;

@@ -12,6 +12,7 @@ mod health;
 mod identity;
 mod impersonation;
 mod listener;
+mod namespaces;
 mod negotiation;
 mod openapi;
 mod pki;

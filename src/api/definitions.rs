@@ -10,7 +10,8 @@ use crate::schema::{Dialect, Schema};
 
 /// What a `$ref` starts with.
 pub(crate) const REFERENCE: &str = "#/components/schemas/";
-const OWN: &str = "io.k8s.cluster.v1alpha1.";
+/// What the names of this group's schemas start with.
+pub(crate) const OWN: &str = "io.k8s.cluster.v1alpha1.";
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.";
 
 /// A set of named schemas that refer only to each other.

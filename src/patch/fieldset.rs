@@ -18,6 +18,11 @@ impl FieldSet {
     /// The set that holds its own root and nothing else.
     pub const LEAF: Self = Self { member: true, children: BTreeMap::new() };
 
+    /// The same paths, each with `step` before it.
+    pub fn below(self, step: &str) -> Self {
+        Self { member: false, children: [(step.to_owned(), self)].into() }
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.member && self.children.is_empty()
     }

@@ -29,6 +29,7 @@ pub(crate) enum Scope {
     Everything,
     AllButStatus,
     Status,
+    Replicas,
 }
 
 pub(crate) struct Writer<'a> {
@@ -49,11 +50,10 @@ impl Writer<'_> {
             None if sent == json!([{}]) => Managers::default(),
             None => live.map(Managers::of).unwrap_or_default(),
         };
-        // An object without managers is tracked again from its next apply.
-        if live.is_none() || !managers.0.is_empty() {
+        if live.is_none() || self.is_tracked(&managers) {
             self.take_changes(&mut managers, self.manager, live, object);
-            managers.store_in(object);
         }
+        managers.store_in(object);
     }
 
     /// Merges `config` into `live`, and removes what this writer no longer claims.
@@ -73,9 +73,7 @@ impl Writer<'_> {
             let mut owned = claimed.clone();
             managers.0.values().for_each(|holding| owned.add(&holding.fields));
             // Whatever becomes of the labels and annotations, the metadata stays.
-            let mut metadata = owned.detach("f:metadata");
-            metadata.add(&FieldSet::LEAF);
-            owned.attach(|| "f:metadata".into(), metadata);
+            owned.add(&FieldSet::LEAF.below("f:name").below("f:metadata"));
             structured::prune(self.schema, &mut object, &last.fields, &owned);
         }
 
@@ -121,18 +119,24 @@ impl Writer<'_> {
 
     /// Reduces `set` to what this writer can own.
     fn confine(&self, set: &mut FieldSet) {
-        let (mut metadata, status) = (set.detach("f:metadata"), set.detach("f:status"));
-        if self.scope == Scope::Status {
-            *set = FieldSet::default();
-        } else {
-            SYSTEM_METADATA.iter().for_each(|step| drop(metadata.detach(step)));
-            ["f:apiVersion", "f:kind"].iter().for_each(|step| drop(set.detach(step)));
-            (set.member, metadata.member) = (false, false);
-            set.attach(|| "f:metadata".into(), metadata);
+        let mut metadata = set.detach("f:metadata");
+        SYSTEM_METADATA.iter().for_each(|step| drop(metadata.detach(step)));
+        ["f:apiVersion", "f:kind"].iter().for_each(|step| drop(set.detach(step)));
+        (set.member, metadata.member) = (false, false);
+        set.attach(|| "f:metadata".into(), metadata);
+        match self.scope {
+            Scope::Everything => {}
+            Scope::AllButStatus => drop(set.detach("f:status")),
+            Scope::Status => drop(set.detach("f:spec")),
+            Scope::Replicas => *set = set.intersection(&replicas()),
         }
-        if self.scope != Scope::AllButStatus {
-            set.attach(|| "f:status".into(), status);
-        }
+    }
+
+    /// As in Kubernetes, what has no managers is tracked again only from its next apply. A Scale
+    /// has those of `spec.replicas`.
+    fn is_tracked(&self, managers: &Managers) -> bool {
+        let owns_replicas = |holding: &Holding| !holding.fields.intersection(&replicas()).is_empty();
+        managers.0.values().any(|holding| self.scope != Scope::Replicas || owns_replicas(holding))
     }
 
     fn check_conflicts(&self, others: &Managers, changes: &Changes, live: Option<&Value>) -> Result<(), ApiError> {
@@ -155,6 +159,10 @@ impl Writer<'_> {
         fields.subtract(&since.removed);
         Some(fields)
     }
+}
+
+fn replicas() -> FieldSet {
+    FieldSet::LEAF.below("f:replicas").below("f:spec")
 }
 
 /// Nobody keeps a field that another writer has changed or removed.

@@ -101,9 +101,9 @@ impl Changes {
 
 pub(super) fn compare(schema: &Schema, before: Option<&Value>, after: Option<&Value>) -> Changes {
     let mut changes = Changes::default();
-    let parts = has_parts(before) || has_parts(after);
+    let any_parts = has_parts(before) || has_parts(after);
     match layout(schema) {
-        Layout::Fields if parts => {
+        Layout::Fields if any_parts => {
             let added = fields(after).filter(|(name, _)| before.and_then(|before| before.get(name)).is_none());
             for (name, _) in fields(before).chain(added) {
                 let Some(field) = schema.field(name) else { continue };
@@ -112,7 +112,7 @@ pub(super) fn compare(schema: &Schema, before: Option<&Value>, after: Option<&Va
                 changes.attach(|| field_step(name), child);
             }
         }
-        Layout::Items(item) if parts && before != after => {
+        Layout::Items(item) if any_parts && before != after => {
             let mut sides: HashMap<String, [Vec<&Value>; 2]> = HashMap::new();
             for (side, list) in [before, after].into_iter().enumerate() {
                 items(list)
@@ -192,9 +192,11 @@ fn merge_items(list: &Schema, item: &Schema, live: Vec<Value>, config: &[Value])
 pub(super) fn prune(schema: &Schema, value: &mut Value, last: &FieldSet, owned: &FieldSet) {
     let keep = |step: &str, schema: &Schema, part: &mut Value, is_struct_field: bool| {
         let Some(last) = last.child(step) else { return true };
-        let holds = |set: &FieldSet| set.member || is_struct_field;
         let owned = owned.child(step);
-        if holds(last) && !owned.is_some_and(holds) {
+        if (last.member || is_struct_field)
+            && !is_unclaimable(schema, part)
+            && remains(schema, part, owned, is_struct_field) != Remains::Something
+        {
             return false;
         }
         if last.has_children() {
@@ -214,4 +216,38 @@ pub(super) fn prune(schema: &Schema, value: &mut Value, last: &FieldSet, owned: 
     if !has_parts(Some(value)) {
         *value = Value::Null;
     }
+}
+
+/// An empty keyed list has no path to claim, and nor has a struct that holds only such lists.
+fn is_unclaimable(schema: &Schema, value: &Value) -> bool {
+    match (layout(schema), value) {
+        (Layout::Items(_), Value::Array(items)) => items.is_empty(),
+        (Layout::Fields, Value::Object(fields)) if schema.values.is_none() => {
+            !fields.is_empty() && parts(schema, value).all(|(_, schema, part)| is_unclaimable(schema, part))
+        }
+        _ => false,
+    }
+}
+
+/// What would be left of a value if all that is not owned were removed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Remains {
+    Nothing,
+    OnlyUnclaimable,
+    Something,
+}
+
+fn remains(schema: &Schema, value: &Value, owned: Option<&FieldSet>, is_struct_field: bool) -> Remains {
+    if is_unclaimable(schema, value) {
+        return Remains::OnlyUnclaimable;
+    }
+    let Some(owned) = owned.filter(|owned| owned.member || is_struct_field) else { return Remains::Nothing };
+    let inner =
+        parts(schema, value).map(|(name, inner, part)| remains(inner, part, owned.child(&field_step(name)), true));
+    inner.max().filter(|most| *most != Remains::Nothing).unwrap_or(Remains::Something)
+}
+
+/// The declared fields of a struct.
+fn parts<'a>(schema: &'a Schema, value: &'a Value) -> impl Iterator<Item = (&'a str, &'a Schema, &'a Value)> {
+    schema.properties.iter().filter_map(|(name, inner)| Some((name.as_str(), inner, value.get(name)?)))
 }

@@ -95,11 +95,12 @@ impl<'a> Form<'a> {
     pub(super) fn plainly(self, mut value: Value) -> Value {
         fn unwrap(schema: &Schema, value: &mut Value) {
             match value {
-                Value::Object(fields) if schema.reference.is_some() => {
-                    if fields.iter().all(|(name, field)| name == "value" || is_blank(field)) {
-                        *value = fields.remove("value").unwrap_or_default();
-                        unwrap(schema, value);
-                    }
+                Value::Object(fields)
+                    if schema.reference.is_some()
+                        && fields.iter().all(|(name, field)| name == "value" || is_blank(field)) =>
+                {
+                    *value = fields.remove("value").unwrap_or_default();
+                    unwrap(schema, value);
                 }
                 Value::Object(fields) => fields
                     .iter_mut()

@@ -24,6 +24,7 @@ const PAUSE_FACTOR: u32 = 10;
 const ACTIONS_AT_ONCE: usize = 16;
 
 type Known = HashMap<Revision, Arc<Node>>;
+type Planned = (Arc<Entry>, Arc<Node>, Action);
 
 impl Registry {
     /// Never returns.
@@ -63,7 +64,7 @@ impl Registry {
     }
 }
 
-fn survey(collections: &[Collection], mut earlier: Known) -> (Known, Vec<(Arc<Entry>, Arc<Node>, Action)>) {
+fn survey(collections: &[Collection], mut earlier: Known) -> (Known, Vec<Planned>) {
     let entries: Vec<_> = collections.iter().flat_map(Collection::iter).collect();
     let node = |entry: &&Arc<Entry>| {
         earlier

@@ -74,8 +74,8 @@ impl Write<'_> {
     /// The slots that this request can write.
     fn slots(&self, old: Option<&Value>) -> impl Iterator<Item = &'static Slot> + use<> {
         let scope = self.scope(old);
-        let excluded = move |slot: &Slot| if slot.path[0] == "status" { Scope::AllButStatus } else { Scope::Status };
-        self.call.resource().slots.iter().filter(move |slot| scope != excluded(slot))
+        let own = |slot: &Slot| if slot.path[0] == "status" { Scope::Status } else { Scope::AllButStatus };
+        self.call.resource().slots.iter().filter(move |slot| [own(slot), Scope::Everything].contains(&scope))
     }
 
     /// Turns each provider value as the caller wrote it into the value to store.

@@ -16,11 +16,6 @@ const AGGREGATED: [(&str, &str); 2] = [
     ("v2beta1", "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"),
 ];
 
-/// There is no core group, but kubectl asks a standalone server for it.
-pub(super) async fn core(headers: HeaderMap) -> Result<Response, ApiError> {
-    negotiate(&headers, json!({"kind": "APIVersions", "versions": []}), Some(json!([])))
-}
-
 pub(super) async fn groups(headers: HeaderMap) -> Result<Response, ApiError> {
     let resources: Vec<_> = Resource::all().iter().map(aggregated).collect();
     let items = json!([{"metadata": {"name": GROUP}, "versions": [{"version": VERSION, "freshness": "Current", "resources": resources}]}]);
@@ -43,7 +38,7 @@ pub(super) async fn resources(headers: HeaderMap) -> Result<Response, ApiError> 
 }
 
 /// `groups` are the items of the aggregated form, where there is one.
-fn negotiate(headers: &HeaderMap, legacy: Value, groups: Option<Value>) -> Result<Response, ApiError> {
+pub(super) fn negotiate(headers: &HeaderMap, legacy: Value, groups: Option<Value>) -> Result<Response, ApiError> {
     let serve = |offer: Offer| match (offer.kind, offer.group) {
         ("", _) => Some(reply(StatusCode::OK, JSON, legacy.to_string())),
         ("APIGroupDiscoveryList", "apidiscovery.k8s.io") => {

@@ -1,6 +1,7 @@
 //! The OpenAPI documents, generated from the types and the table of resources. `openapi/` holds copies.
 
 mod operations;
+mod protobuf;
 mod swagger;
 
 use std::sync::LazyLock;
@@ -23,6 +24,7 @@ use crate::meta::{ApiError, VERSION};
 const KINDS: &str = "x-kubernetes-group-version-kind";
 
 static V2: LazyLock<Served> = LazyLock::new(|| Served::new(&document(Version::V2)));
+static V2_PROTOBUF: LazyLock<Bytes> = LazyLock::new(|| protobuf::encode(&document(Version::V2)).into());
 static V3: LazyLock<Served> = LazyLock::new(|| Served::new(&document(Version::V3)));
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -101,6 +103,12 @@ impl Served {
 }
 
 pub(super) async fn serve_v2(headers: HeaderMap) -> Result<Response, ApiError> {
+    if negotiation::offers(&headers)
+        .first()
+        .is_some_and(|best| protobuf::MEDIA_TYPES.contains(&best.media_type.as_str()))
+    {
+        return Ok(reply(StatusCode::OK, protobuf::MEDIA_TYPES[0], V2_PROTOBUF.clone()));
+    }
     V2.respond(&headers)
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{any, get};
 use axum::{Router, middleware};
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::reply::{JSON, reply};
 use super::request::API_ROOT;
-use super::{Server, discovery, filters, handlers, health, openapi};
+use super::{Server, discovery, filters, handlers, health, namespaces, openapi};
 use crate::api::Resource;
 use crate::meta::{ApiError, GROUP};
 use crate::metrics;
@@ -29,7 +29,6 @@ pub(super) fn router(server: Arc<Server>) -> Router {
     for slash in ["", "/"] {
         router = router
             .route(&format!("/version{slash}"), get(version))
-            .route(&format!("/api{slash}"), get(discovery::core))
             .route(&format!("/apis{slash}"), get(discovery::groups))
             .route(&format!("/apis/{GROUP}{slash}"), get(discovery::group))
             .route(&format!("{API_ROOT}{slash}"), get(discovery::resources));
@@ -40,7 +39,10 @@ pub(super) fn router(server: Arc<Server>) -> Router {
             .route(&format!("/{endpoint}/{{check}}"), get(health::handle));
     }
     if server.reviews.is_none() {
-        router = router.route("/api/v1/namespaces/{name}", get(any_namespace));
+        router = router
+            .route("/api", get(namespaces::versions))
+            .route("/api/v1", get(namespaces::resources))
+            .route("/api/v1/namespaces/{name}", get(namespaces::get));
     }
     router
         .fallback(async || ApiError::no_such_path())
@@ -63,15 +65,4 @@ async fn version() -> Response {
         "compiler": "rustc", "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
     });
     reply(StatusCode::OK, JSON, version.to_string())
-}
-
-/// When an object is missing, kubectl asks for its namespace, and blames that if it is missing too.
-/// A standalone server has every namespace.
-async fn any_namespace(
-    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
-) -> Result<Response, ApiError> {
-    let Path(name) = name.map_err(|_| ApiError::no_such_path())?;
-    let namespace =
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "status": {"phase": "Active"}});
-    Ok(reply(StatusCode::OK, JSON, namespace.to_string()))
 }

@@ -1,1 +1,18 @@
+//! The server as its users meet it: a real process, with real etcd, kube-apiserver, kubectl and Helm, on loopback.
 
+mod admission;
+mod apply;
+mod collector;
+mod differential;
+mod documents;
+mod durability;
+mod hosted;
+mod identity;
+mod operations;
+mod policy;
+#[path = "../process/mod.rs"]
+mod process;
+mod provider;
+mod reading;
+mod rig;
+mod writing;

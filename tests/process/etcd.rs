@@ -7,8 +7,8 @@ use super::{Process, free_port, program};
 pub struct EtcdServer {
     pub url: String,
     // Dropped before its folder.
-    _process: Process,
-    _folder: tempfile::TempDir,
+    pub process: Process,
+    pub folder: tempfile::TempDir,
 }
 
 impl EtcdServer {
@@ -33,6 +33,6 @@ impl EtcdServer {
             ]);
         let mut process = Process::start(&mut command, &folder.path().join("etcd.log"));
         process.await_port(port);
-        Self { url, _process: process, _folder: folder }
+        Self { url, process, folder }
     }
 }

@@ -3,15 +3,32 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::definitions::{REFERENCE, for_each_child};
+use crate::api::definitions::{OWN, REFERENCE, for_each_child};
+use crate::api::legacy;
 
 pub(super) fn from_v3(mut source: Value) -> Value {
     let (mut paths, mut definitions) = (source["paths"].take(), source["components"]["schemas"].take());
     values(&mut definitions).for_each(schema);
+    declare_old_spellings(&mut definitions);
     for (key, part) in values(&mut paths).filter_map(Value::as_object_mut).flatten() {
         if key == "parameters" { parameters(part) } else { operation(part) }
     }
     json!({"swagger": "2.0", "info": source["info"], "paths": paths, "definitions": definitions})
+}
+
+/// kubectl checks the items of a `List` against v2 itself, and would refuse these before the server could accept them.
+fn declare_old_spellings(definitions: &mut Value) {
+    for holder in values(definitions).filter_map(|definition| definition.get_mut("properties")) {
+        if let Some(mut old) = holder.get(legacy::NEW).cloned() {
+            old["description"] = format!("The old name of {}.", legacy::NEW).into();
+            holder[legacy::OLD] = old;
+        }
+    }
+    let description = "No longer part of the API. It is dropped with a warning.";
+    definitions[format!("{OWN}MachineSpec")]["properties"]["roles"] =
+        json!({"description": description, "type": "array", "items": {"type": "string"}});
+    definitions[format!("{OWN}MachineVersions")]["properties"]["containerRuntime"] =
+        json!({"description": description, "type": "object"});
 }
 
 fn values(map: &mut Value) -> impl Iterator<Item = &mut Value> {

@@ -1,0 +1,56 @@
+//! The files that describe the server must be true of it.
+
+use serde_json::Value;
+
+use crate::rig::*;
+
+#[test]
+fn the_openapi_folder_holds_what_is_served() {
+    let server = Server::standalone(&[]);
+    let index = server.admin.get("/openapi/v3").ok();
+    for (version, path) in
+        [("v2", "/openapi/v2"), ("v3", index["paths"][&API[1..]]["serverRelativeURL"].as_str().unwrap())]
+    {
+        let kept: Value =
+            serde_json::from_slice(&std::fs::read(repository(&format!("openapi/{version}.json"))).unwrap()).unwrap();
+        let served = server.admin.get(path);
+        assert!(served.ok() == kept, "run: cargo run -- --print-openapi {version} > openapi/{version}.json");
+        assert!(!served.text.contains("strategic-merge-patch"));
+        assert_eq!(server.admin.header("if-none-match", served.headers["etag"].to_str().unwrap()).get(path).code, 304);
+    }
+}
+
+#[test]
+fn every_flag_is_in_the_manual() {
+    let help = String::from_utf8(Server::command().arg("--help").output().unwrap().stdout).unwrap();
+    let manual = std::fs::read_to_string(repository("docs/operations.md")).unwrap();
+    let flags: Vec<_> = help
+        .lines()
+        .filter_map(|line| line.trim().split([' ', '[']).next())
+        .filter(|word| word.starts_with("--"))
+        .collect();
+    assert!(flags.len() > 10);
+    assert_eq!(flags.iter().find(|flag| !manual.contains(&format!("`{flag}`"))), None);
+}
+
+/// A YAML block that starts with `# NAME` is a file. A console block is commands, each with its output.
+#[test]
+fn the_providers_guide_runs_as_written() {
+    let server = Server::standalone(&[]);
+    let (shell, guide) = (server.kubectl(), std::fs::read_to_string(repository("docs/providers.md")).unwrap());
+    let mut commands = 0;
+    for (language, block) in guide.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
+        if let Some((name, _)) =
+            block.strip_prefix("# ").and_then(|rest| rest.split_once('\n')).filter(|_| language == "yaml")
+        {
+            shell.write(name, block);
+        }
+        for step in format!("\n{block}").split("\n$ ").skip(1).filter(|_| language == "console") {
+            let (command, wanted) = step.split_once('\n').unwrap_or((step, ""));
+            let output = shell.command("sh").args(["-c", &format!("exec 2>&1; {command}")]).output().unwrap();
+            assert_eq!(String::from_utf8_lossy(&output.stdout).trim_end(), wanted.trim_end(), "$ {command}");
+            commands += 1;
+        }
+    }
+    assert!(commands >= 8);
+}

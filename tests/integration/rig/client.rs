@@ -1,0 +1,207 @@
+//! A blocking HTTPS client that hides nothing of a response.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::Value;
+
+use super::pki::Identity;
+use crate::process::PATIENCE;
+
+pub const APPLY: &str = "application/apply-patch+yaml";
+pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+#[track_caller]
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await }).expect("an answer in time")
+}
+
+#[derive(Clone)]
+pub struct Client {
+    inner: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    url: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Client {
+    pub fn new(port: u16, ca: &str, identity: Option<&Identity>) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
+        let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let tls = match identity {
+            Some(Identity { certificate, key }) => {
+                let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+                tls.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap()).unwrap()
+            }
+            None => tls.with_no_client_auth(),
+        };
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http2().wrap_connector(tcp);
+        let inner = legacy::Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
+        Self { inner, url: format!("https://127.0.0.1:{port}"), headers: vec![("user-agent".into(), "tests/1".into())] }
+    }
+
+    /// A client that sends one more header.
+    pub fn header(&self, name: &str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.headers.push((name.into(), value.into()));
+        client
+    }
+
+    fn open(&self, method: &str, path: &str, content_type: &str, body: String) -> Option<http::Response<Incoming>> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header("content-type", content_type);
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
+        block_on(async { self.inner.request(request.body(Full::from(body)).unwrap()).await }).ok()
+    }
+
+    /// The code is 0 if there was no answer.
+    pub fn send(&self, method: &str, path: &str, content_type: &str, body: impl ToString) -> Reply {
+        let mut reply = Reply { request: format!("{method} {path}"), ..Reply::default() };
+        if let Some(response) = self.open(method, path, content_type, body.to_string()) {
+            (reply.code, reply.headers) = (response.status().as_u16(), response.headers().clone());
+            let body = block_on(response.into_body().collect()).map(|body| body.to_bytes()).unwrap_or_default();
+            (reply.text, reply.json) =
+                (String::from_utf8_lossy(&body).into(), serde_json::from_slice(&body).unwrap_or_default());
+        }
+        reply
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.send("GET", path, "", "")
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Reply {
+        self.send("POST", path, "application/json", body)
+    }
+
+    #[track_caller]
+    pub fn create(&self, path: &str, body: &Value) -> Value {
+        self.post(path, body).expect(201)
+    }
+
+    pub fn put(&self, path: &str, body: &Value) -> Reply {
+        self.send("PUT", path, "application/json", body)
+    }
+
+    /// A merge patch.
+    pub fn patch(&self, path: &str, body: Value) -> Reply {
+        self.send("PATCH", path, "application/merge-patch+json", body)
+    }
+
+    pub fn delete(&self, path: &str) -> Reply {
+        self.send("DELETE", path, "", "")
+    }
+
+    pub fn is_gone(&self, path: &str) -> bool {
+        self.get(path).code == 404
+    }
+
+    /// `query` comes after `watch=true&`.
+    pub fn watch(&self, collection: &str, query: &str) -> Watch {
+        let response = self.open("GET", &format!("{collection}?watch=true&{query}"), "", String::new());
+        Watch {
+            body: response.filter(|response| response.status() == 200).map(http::Response::into_body),
+            buffer: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    request: String,
+    pub code: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn expect(&self, code: u16) -> Value {
+        assert_eq!(self.code, code, "{}: {}", self.request, self.text);
+        self.json.clone()
+    }
+
+    #[track_caller]
+    pub fn ok(&self) -> Value {
+        self.expect(200)
+    }
+
+    /// Requires a `Status` with this code, whose message has `words` in it.
+    #[track_caller]
+    pub fn refused(&self, code: u16, words: &str) -> Value {
+        let status = self.expect(code);
+        assert_eq!((&status["kind"], &status["code"]), (&"Status".into(), &code.into()), "{}", self.text);
+        assert!(status["message"].as_str().unwrap().contains(words), "{}: no {words:?} in {}", self.request, self.text);
+        status
+    }
+
+    /// The fields that a 422 names.
+    #[track_caller]
+    pub fn invalid_fields(&self) -> Vec<String> {
+        let status = self.refused(422, "");
+        status["details"]["causes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|cause| cause["field"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    /// All warnings, a line each.
+    pub fn warnings(&self) -> String {
+        self.headers
+            .get_all("warning")
+            .iter()
+            .map(|value| format!("{}\n", String::from_utf8_lossy(value.as_bytes()).replace("\\\"", "\"")))
+            .collect()
+    }
+}
+
+/// Events as their type and object. It ends when the stream ends or breaks.
+pub struct Watch {
+    body: Option<Incoming>,
+    buffer: Vec<u8>,
+}
+
+impl Iterator for Watch {
+    type Item = (String, Value);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+                let mut event: Value = serde_json::from_slice(self.buffer.drain(..=end).as_slice()).unwrap();
+                return Some((event["type"].as_str().unwrap().to_owned(), event["object"].take()));
+            }
+            self.buffer.extend(block_on(self.body.as_mut()?.frame())?.ok()?.into_data().unwrap_or_default());
+        }
+    }
+}
+
+impl Watch {
+    /// The next `count` events, each as `ADDED name`.
+    pub fn summary(&mut self, count: usize) -> Vec<String> {
+        self.take(count)
+            .map(|(kind, object)| format!("{kind} {}", object["metadata"]["name"].as_str().unwrap_or_default()))
+            .collect()
+    }
+}

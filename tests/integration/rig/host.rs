@@ -1,0 +1,202 @@
+//! A real control plane to attach the server to, with the rights of `deploy/rbac.yaml`.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::pki::base64;
+use super::{API, Authority, Client, Kubectl, Server, eventually, repository, with, yaml};
+use crate::process::etcd::EtcdServer;
+use crate::process::{Process, free_port, program};
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+
+pub struct Host {
+    pub admin: Client,
+    pub ca: Authority,
+    pub proxy_ca: Authority,
+    pub process: Process,
+    pub port: u16,
+    etcd: EtcdServer,
+    folder: tempfile::TempDir,
+}
+
+impl Host {
+    pub fn start(flags: &[&str]) -> Self {
+        let (folder, etcd, port) = (tempfile::tempdir().unwrap(), EtcdServer::start(), free_port());
+        let (ca, proxy_ca) = (Authority::new("host-ca"), Authority::new("proxy-ca"));
+        for (name, identity) in [
+            ("ca", &ca.own),
+            ("proxy-ca", &proxy_ca.own),
+            ("serving", &ca.issue("kube-apiserver", None)),
+            ("proxy", &proxy_ca.issue("front-proxy", None)),
+        ] {
+            identity.write(folder.path(), name);
+        }
+        let fixed = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
+            --service-cluster-ip-range=127.96.0.0/16 --authorization-mode=RBAC --client-ca-file=ca.crt \
+            --tls-cert-file=serving.crt --tls-private-key-file=serving.key --service-account-issuer=https://localhost \
+            --service-account-key-file=serving.crt --service-account-signing-key-file=serving.key \
+            --requestheader-client-ca-file=proxy-ca.crt --requestheader-allowed-names=front-proxy \
+            --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
+            --requestheader-extra-headers-prefix=X-Remote-Extra- --proxy-client-cert-file=proxy.crt --proxy-client-key-file=proxy.key";
+        let mut command = Command::new(program("kube-apiserver"));
+        command.current_dir(folder.path()).args(fixed.split(' ')).args(flags);
+        command.args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
+        let mut process = Process::start(&mut command, &folder.path().join("kube-apiserver.log"));
+        process.await_port(port);
+        let admin = Client::new(port, ca.pem(), Some(&ca.issue("admin", Some("system:masters"))));
+        eventually("the host is ready", || admin.get("/readyz").code == 200);
+        let host = Self { admin, ca, proxy_ca, process, port, etcd, folder };
+
+        for (file, user, group) in
+            [("admin", "admin", Some("system:masters")), ("manager", "system:kube-controller-manager", None)]
+        {
+            let identity = host.ca.issue(user, group);
+            host.write_kubeconfig(file, json!({"client-certificate-data": base64(&identity.certificate), "client-key-data": base64(&identity.key)}));
+        }
+        host.kubectl("cluster-api-system")
+            .run(&format!("create --validate=false -f {}", repository("deploy/rbac.yaml").display()));
+        host.write_kubeconfig("extension", json!({"token": host.token("cluster-api-system", "cluster-apiserver")}));
+        host
+    }
+
+    fn write_kubeconfig(&self, name: &str, user: Value) {
+        let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority-data": base64(self.ca.pem())});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "host",
+            "clusters": [{"name": "host", "cluster": cluster}], "users": [{"name": name, "user": user}],
+            "contexts": [{"name": "host", "context": {"cluster": "host", "user": name}}],
+        });
+        std::fs::write(self.kubeconfig(name), config.to_string()).unwrap();
+    }
+
+    pub fn kubeconfig(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name).with_extension("kubeconfig")
+    }
+
+    pub fn kubectl(&self, namespace: &str) -> Kubectl {
+        Kubectl::new(&self.kubeconfig("admin"), namespace)
+    }
+
+    /// A user with a certificate, connecting to the host or to a server.
+    pub fn client(&self, port: u16, user: &str, group: Option<&str>) -> Client {
+        Client::new(port, self.ca.pem(), Some(&self.ca.issue(user, group)))
+    }
+
+    pub fn token(&self, namespace: &str, account: &str) -> String {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        self.admin.create(&path, &json!({"spec": {"expirationSeconds": 86400}}))["status"]["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    /// Makes the namespace, and returns its name.
+    pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
+        self.admin.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+        name
+    }
+
+    /// Gives a `User` or `Group` one RBAC rule, in a namespace or everywhere, and waits until it counts.
+    pub fn grant(&self, namespace: Option<&str>, (kind, subject): (&str, &str), rule: Value) {
+        let (scope, role) =
+            namespace.map_or((String::new(), "ClusterRole"), |namespace| (format!("/namespaces/{namespace}"), "Role"));
+        let roles = format!("{RBAC}{scope}/{}", role.to_lowercase());
+        let created =
+            self.admin.create(&format!("{roles}s"), &json!({"metadata": {"generateName": "grant-"}, "rules": [rule]}));
+        let name = &created["metadata"]["name"];
+        let binding = json!({"metadata": {"name": name}, "roleRef": {"kind": role, "name": name}, "subjects": [{"kind": kind, "name": subject}]});
+        self.admin.create(&format!("{roles}bindings"), &binding);
+        let attributes = json!({
+            "namespace": namespace, "verb": rule["verbs"][0], "group": rule["apiGroups"][0],
+            "resource": rule["resources"][0], "name": rule["resourceNames"][0],
+        });
+        let review = json!({"spec": {"user": subject, "groups": [subject], "resourceAttributes": attributes}});
+        eventually("the grant counts", || {
+            self.admin.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"]
+                == true
+        });
+    }
+
+    /// A Service that stands for loopback. A ClusterIP would send traffic off this machine.
+    pub fn loopback_service(&self, namespace: &str, name: &str) {
+        let service =
+            json!({"metadata": {"name": name}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
+        self.admin.create(&format!("/api/v1/namespaces/{namespace}/services"), &service);
+    }
+
+    fn register(&self, server: &Server) {
+        self.loopback_service("cluster-api-system", "cluster-apiserver");
+        let shipped = yaml(&std::fs::read_to_string(repository("deploy/apiservice.yaml")).unwrap());
+        let route =
+            with(&shipped, json!({"spec": {"caBundle": base64(self.ca.pem()), "service": {"port": server.port}}}));
+        self.admin.create("/apis/apiregistration.k8s.io/v1/apiservices", &route);
+        let discovery =
+            self.admin.header("accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+        eventually("the host serves the group", || {
+            self.admin.get(API).code == 200
+                && discovery.get("/apis").text.contains("machinedeployments")
+                && self.admin.get("/openapi/v3").text.contains("apis/cluster.k8s.io/v1alpha1")
+        });
+    }
+
+    fn start_controllers(&self) -> Process {
+        let flags = "--kubeconfig=manager.kubeconfig --secure-port=0 --leader-elect=false --use-service-account-credentials \
+            --controllers=garbagecollector,namespace,resourcequota,horizontalpodautoscaling";
+        let mut command = Command::new(program("kube-controller-manager"));
+        Process::start(
+            command.current_dir(self.folder.path()).args(flags.split(' ')),
+            &self.folder.path().join("controllers.log"),
+        )
+    }
+}
+
+/// A host with its controllers, and a registered server on its own etcd. Tests share it, each in a namespace of its own.
+pub struct Cluster {
+    pub host: Host,
+    pub server: Server,
+    pub etcd: EtcdServer,
+    _controllers: Process,
+    _reaper: Child,
+}
+
+impl Cluster {
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+        &SHARED
+    }
+
+    fn start() -> Self {
+        let host = Host::start(&[
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]);
+        let etcd = EtcdServer::start();
+        let server = Server::hosted(&host, &["--etcd-servers", &etcd.url, "--audit-log-path=audit.jsonl"]);
+        host.register(&server);
+        // Started last, they find the kinds at once and not at their next look, 30 s later.
+        let controllers = host.start_controllers();
+
+        // A static is never dropped, so a shell cleans up when its input closes at this process's end.
+        let processes = [&controllers, &server.process, &etcd.process, &host.process, &host.etcd.process];
+        let ids = processes.map(|process| process.child.id().to_string()).join(" ");
+        let mut reaper = Command::new("sh");
+        reaper.args(["-c", &format!("read _; kill -9 {ids}; sleep 1; rm -rf \"$@\""), "sh"]);
+        reaper.args([server.folder(), etcd.folder.path(), host.folder.path(), host.etcd.folder.path()]);
+        let reaper = reaper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        Self { host, server, etcd, _controllers: controllers, _reaper: reaper }
+    }
+
+    /// The server's audit events about one namespace.
+    pub fn audit(&self, namespace: &str) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.server.folder().join("audit.jsonl")).unwrap();
+        let events = log
+            .lines()
+            .filter(|line| line.contains(namespace))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events.filter(|event| event["objectRef"]["namespace"] == namespace).collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! kubectl and Helm, with a home folder of their own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::process::{Process, program};
+
+pub struct Kubectl {
+    kubeconfig: PathBuf,
+    namespace: String,
+    pub home: tempfile::TempDir,
+}
+
+impl Kubectl {
+    pub fn new(kubeconfig: &Path, namespace: &str) -> Self {
+        Self { kubeconfig: kubeconfig.to_owned(), namespace: namespace.to_owned(), home: tempfile::tempdir().unwrap() }
+    }
+
+    /// A program that runs in the home folder, and finds kubectl and its kubeconfig.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(program(name));
+        let path = format!("{}:{}", program("kubectl").parent().unwrap().display(), std::env::var("PATH").unwrap());
+        command
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", self.home.path())
+            .env("KUBECONFIG", &self.kubeconfig)
+            .current_dir(self.home.path());
+        command
+    }
+
+    fn words(&self, name: &str, words: &str) -> Command {
+        let mut command = self.command(name);
+        command.args(["--namespace", &self.namespace]).args(words.split(' '));
+        command
+    }
+
+    /// Its output and then its errors. `words` are split at spaces.
+    pub fn attempt(&self, name: &str, words: &str) -> Result<String, String> {
+        let output = self.words(name, words).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    #[track_caller]
+    pub fn run(&self, words: &str) -> String {
+        self.attempt("kubectl", words).unwrap()
+    }
+
+    pub fn spawn(&self, words: &str) -> Process {
+        Process::start(&mut self.words("kubectl", words), &self.home.path().join("output"))
+    }
+
+    pub fn write(&self, name: &str, content: impl ToString) {
+        let path = self.home.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content.to_string()).unwrap();
+    }
+}
