@@ -89,7 +89,8 @@ impl Version {
             report.invalid(format_args!("{at}.schema.type"), schema.kind.name(), "must be object");
             schema.kind = Type::Any;
         }
-        let compile_match = |text| Expression::compile_bounded(text, &[("self", None)], &at.field("match"), report);
+        let compile_match =
+            |text| Expression::compile_bounded(text, &[("self", None)], Type::Boolean, &at.field("match"), report);
         let matcher = source.match_.as_deref().and_then(compile_match);
         let steps = source.conversion.as_deref().unwrap_or_default();
         let [up, down] = match earlier.last() {

@@ -111,7 +111,8 @@ fn step(
 ) -> Step {
     let variables =
         [("self", source.schema(schema).ok().flatten()), ("parent", source.holder().schema(schema).ok().flatten())];
-    let action = match expression.and_then(|text| Expression::compile_bounded(text, &variables, at, report)) {
+    let action = match expression.and_then(|text| Expression::compile_bounded(text, &variables, Type::Any, at, report))
+    {
         Some(expression) => Action::Compute(target.clone(), expression),
         None => Action::Move(target.clone()),
     };

@@ -7,6 +7,7 @@
 mod eval;
 mod library;
 mod screen;
+mod typing;
 mod value;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use kube_cel::cel::parser::Parser;
 pub(crate) use library::in_format;
 pub(crate) use value::{from_json, list, map, optional, to_json};
 
-use super::Schema;
+use super::{Schema, Type};
 use crate::meta::{Path, Report};
 
 const LONGEST_SOURCE: usize = 32 << 10;
@@ -117,10 +118,11 @@ impl Expression {
         })
     }
 
-    /// Compiles an expression of a definition, where loops must also be bounded in advance.
+    /// Compiles an expression of a definition, where loops must also be bounded in advance, and which must give a `result`.
     pub fn compile_bounded(
         source: &str,
         variables: &[(&str, Option<&Schema>)],
+        result: Type,
         at: &Path,
         report: &mut Report,
     ) -> Option<Self> {
@@ -128,7 +130,7 @@ impl Expression {
             most if most > STEPS / 2 => Err(format!(
                 "it may loop {most} times; give the lists and maps that it walks a smaller maxItems or maxProperties"
             )),
-            _ => Ok(expression),
+            _ => typing::expect(result, expression.0.survey.result).map(|()| expression),
         });
         compiled.map_err(|why| report.invalid(at, source, format_args!("compilation failed: {why}"))).ok()
     }

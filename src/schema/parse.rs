@@ -59,6 +59,8 @@ pub(crate) struct Dialect {
     sensitive: bool,
     /// Inside `allOf`, `anyOf`, `oneOf` or `not`, where a schema only constrains and needs no type.
     constraint_only: bool,
+    /// Below a list without keys, where an item has no former self.
+    unpaired: bool,
 }
 
 impl Dialect {
@@ -91,12 +93,14 @@ struct Node<'a> {
 impl<'a> Node<'a> {
     fn compile(mut self) -> Schema {
         self.dialect.sensitive |= self.flag("x-cluster-sensitive");
+        let list_type = self.list_type();
+        let unpaired = self.dialect.unpaired || !matches!(list_type, ListType::Map(_));
         let mut schema = Schema {
             kind: self.kind(),
             properties: self.properties(),
             values: self.values(),
-            items: self.child("items", self.dialect).map(Box::new),
-            list_type: self.list_type(),
+            items: self.child("items", Dialect { unpaired, ..self.dialect }).map(Box::new),
+            list_type,
             atomic: self.choice("x-kubernetes-map-type", &["atomic", "granular"]) == Some("atomic"),
             preserve_unknown: self.flag("x-kubernetes-preserve-unknown-fields")
                 || self.keywords.get("additionalProperties") == Some(&Value::Bool(true)),
@@ -121,6 +125,10 @@ impl<'a> Node<'a> {
         let rules =
             sources.iter().enumerate().filter_map(|(n, rule)| Rule::parse(rule, &schema, &at.index(n), self.report));
         schema.constraints.rules = rules.collect();
+        if self.dialect.unpaired && schema.constraints.rules.iter().any(Rule::is_transition) {
+            self.report.forbidden(at, "oldSelf cannot be used inside a list unless its x-kubernetes-list-type is map");
+        }
+        self.check_constraints(&schema);
         self.check_default(&schema);
         schema
     }
@@ -277,8 +285,20 @@ impl<'a> Node<'a> {
                 );
             }
         }
-        if schema.constraints.multiple_of.is_some_and(|factor| factor <= 0.0) {
-            report.invalid(at.field("multipleOf"), schema.constraints.multiple_of, "must be greater than 0");
+    }
+
+    fn check_constraints(&mut self, schema: &Schema) {
+        let (at, report, rules) = (self.at, &mut *self.report, &schema.constraints);
+        for value in rules.allowed.iter().filter(|value| !value.is_null() && !schema.kind.admits(value)) {
+            report.invalid(at.field("enum"), value, format_args!("must be of the type {}", schema.kind.name()));
+        }
+        if let (Some(least), Some(most)) = (&rules.minimum, &rules.maximum)
+            && least.limit > most.limit
+        {
+            report.invalid(at.field("minimum"), least.limit, "must not be greater than maximum");
+        }
+        if rules.multiple_of.is_some_and(|factor| factor <= 0.0) {
+            report.invalid(at.field("multipleOf"), rules.multiple_of, "must be greater than 0");
         }
     }
 
@@ -322,6 +342,13 @@ mod tests {
                 "properties[a].default: Invalid",
             ),
             ("{type: object, default: {a: 1}}".into(), "default.a: Forbidden: unknown field"),
+            ("{type: integer, enum: [1, two]}".into(), "enum: Invalid value: \"two\""),
+            ("{type: integer, minimum: 2, maximum: 1}".into(), "must not be greater than maximum"),
+            (format!("{{type: array, items: {}}}", rule("self == oldSelf")), "oldSelf cannot be used inside a list"),
+            (rule("self.ids[0] + 1"), "expected the type boolean, not integer"),
+            (rule("self.zone && true"), "expected the type boolean, not string"),
+            (rule("self.ids.all(id, id == 'a')"), "applied to integer and string"),
+            (rule("self.zone.matches('(')"), "invalid pattern"),
             (rule("self.zone =="), "Syntax error"),
             (rule("self.zoen == ''"), "undefined field \"zoen\"; did you mean \"zone\"?"),
             (rule("other.zone == ''"), "undeclared reference to \"other\""),
@@ -333,6 +360,10 @@ mod tests {
             let found = faults(&schema);
             assert!(found.iter().any(|fault| fault.contains(wanted)), "{schema}: {found:?}");
         }
-        assert_eq!(faults(&rule("self.ids.all(a, a > 0 && [1, 2].exists(b, a != b))")), [""; 0]);
+        for sound in
+            ["self.ids.all(a, a > 0.5 && [1, 2].exists(b, a != b))", "!has(self.zone) || self.zone + 'a' != null"]
+        {
+            assert_eq!(faults(&rule(sound)), [""; 0]);
+        }
     }
 }

@@ -34,6 +34,10 @@ struct Source {
 }
 
 impl Rule {
+    pub fn is_transition(&self) -> bool {
+        self.test.uses("oldSelf")
+    }
+
     pub fn parse(source: &Value, schema: &Schema, at: &Path, report: &mut Report) -> Option<Self> {
         let source = Source::deserialize(source).map_err(|error| report.add(at, Cause::Invalid, error)).ok()?;
         let causes = [Cause::Invalid, Cause::Forbidden, Cause::Required, Cause::Duplicate];
@@ -46,13 +50,14 @@ impl Rule {
             report.invalid(at.field("fieldPath"), &source.field_path, "must name a field below this one, as .a.b");
         }
         let variables = [("self", Some(schema)), ("oldSelf", Some(schema))];
-        let mut compile = |field, text| Expression::compile_bounded(text, &variables, &at.field(field), report);
+        let mut compile =
+            |field, text, result| Expression::compile_bounded(text, &variables, result, &at.field(field), report);
         Some(Self {
             message_expression: source
                 .message_expression
                 .as_deref()
-                .and_then(|text| compile("messageExpression", text)),
-            test: compile("rule", &source.rule)?,
+                .and_then(|text| compile("messageExpression", text, Type::String)),
+            test: compile("rule", &source.rule, Type::Boolean)?,
             message: source.message.unwrap_or_else(|| format!("failed rule: {}", source.rule.trim())),
             field_path: source.field_path,
             cause: causes.into_iter().find(|cause| cause.name() == reason)?,
@@ -70,7 +75,7 @@ impl Checker {
             match &old {
                 _ if rule.optional_old_self => bindings = bindings.with("oldSelf", cel::optional(old.clone())),
                 Some(old) => bindings = bindings.with("oldSelf", old.clone()),
-                None if rule.test.uses("oldSelf") => continue,
+                None if rule.is_transition() => continue,
                 None => {}
             }
             let message = match rule.test.test(&bindings, &mut self.budget) {

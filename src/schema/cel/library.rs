@@ -126,25 +126,25 @@ fn precision(clause: &str) -> usize {
     digits.fold(0, |total: usize, digit| total.saturating_mul(10).saturating_add(usize::from(digit - b'0')))
 }
 
-fn matches(text: &str, pattern: &str, budget: &mut Budget) -> Result<Value, Error> {
-    static PATTERNS: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-    budget.spend((1 + text.len() / BYTES_PER_STEP).saturating_mul(1 + pattern.len() / 4))?;
+fn matches(text: &str, source: &str, budget: &mut Budget) -> Result<Value, Error> {
+    budget.spend((1 + text.len() / BYTES_PER_STEP).saturating_mul(1 + source.len() / 4))?;
     budget.check_time()?;
-    let cached = PATTERNS.lock().get(pattern).cloned();
-    let regex = match cached {
-        Some(regex) => regex,
-        None => {
-            let built = RegexBuilder::new(pattern).size_limit(1 << 21).build();
-            let regex = Arc::new(built.map_err(|_| Error::Failed("matches() was given an invalid pattern".into()))?);
-            let mut patterns = PATTERNS.lock();
-            if patterns.len() >= CACHED_PATTERNS {
-                patterns.clear();
-            }
-            patterns.insert(pattern.to_owned(), regex.clone());
-            regex
-        }
-    };
+    let regex = pattern(source).map_err(|_| Error::Failed("matches() was given an invalid pattern".into()))?;
     Ok(regex.is_match(text).into())
+}
+
+pub(super) fn pattern(source: &str) -> Result<Arc<Regex>, regex::Error> {
+    static PATTERNS: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
+    if let Some(regex) = PATTERNS.lock().get(source) {
+        return Ok(regex.clone());
+    }
+    let regex = Arc::new(RegexBuilder::new(source).size_limit(1 << 21).build()?);
+    let mut patterns = PATTERNS.lock();
+    if patterns.len() >= CACHED_PATTERNS {
+        patterns.clear();
+    }
+    patterns.insert(source.to_owned(), regex.clone());
+    Ok(regex)
 }
 
 /// Has the crate run one call, on operands that are bound as variables.

@@ -1,11 +1,11 @@
-//! What can be known of an expression before it runs: unknown names, and how often it may loop.
+//! What can be known of an expression before it runs: unknown names, clashing types, and how often it may loop.
 
 use std::collections::BTreeSet;
 
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators as op};
 
-use super::{library, value};
+use super::{library, typing, value};
 use crate::schema::{Schema, Type, suggestion};
 
 /// Keeps evaluation, which recurses, well within a worker's stack.
@@ -18,6 +18,7 @@ pub(super) struct Survey {
     /// The outside variables that the expression reads.
     pub variables: BTreeSet<String>,
     pub iterations: u64,
+    pub result: Type,
 }
 
 /// A macro that the parser leaves as a plain call.
@@ -61,7 +62,7 @@ pub(super) fn survey(
 ) -> Result<Survey, String> {
     let scope = variables.iter().map(|(name, schema)| (*name, Shape::of(*schema))).collect();
     let mut walk = Walk { scope, outside: variables.len(), methods, survey: Survey::default(), depth: 0 };
-    walk.visit(tree, 1)?;
+    walk.survey.result = walk.visit(tree, 1)?.kind;
     Ok(walk.survey)
 }
 
@@ -69,18 +70,24 @@ pub(super) fn survey(
 #[derive(Clone, Copy)]
 struct Shape<'a> {
     schema: Option<&'a Schema>,
+    kind: Type,
     size: u64,
 }
 
 impl<'a> Shape<'a> {
-    const UNKNOWN: Self = Self { schema: None, size: UNBOUNDED };
+    const UNKNOWN: Self = Self { schema: None, kind: Type::Any, size: UNBOUNDED };
 
     fn of(schema: Option<&'a Schema>) -> Self {
-        Self { schema, size: schema.and_then(|schema| schema.constraints.max_size).unwrap_or(UNBOUNDED) }
+        let size = schema.and_then(|schema| schema.constraints.max_size).unwrap_or(UNBOUNDED);
+        Self { schema, kind: schema.map_or(Type::Any, typing::of_schema), size }
     }
 
     fn sized(size: u64) -> Self {
-        Self { schema: None, size }
+        Self { size, ..Self::UNKNOWN }
+    }
+
+    fn typed(kind: Type) -> Self {
+        Self { kind, ..Self::UNKNOWN }
     }
 
     fn item(self) -> Self {
@@ -106,8 +113,9 @@ impl<'a> Walk<'a> {
         }
         self.survey.iterations = self.survey.iterations.max(times);
         let shape = match &node.expr {
-            Expr::Literal(_) => Shape::UNKNOWN,
+            Expr::Literal(literal) => Shape::typed(typing::of_literal(literal)),
             Expr::Ident(name) => self.variable(name)?,
+            Expr::Select(select) if select.test => self.select(select, times).map(|_| Shape::typed(Type::Boolean))?,
             Expr::Select(select) => self.select(select, times)?,
             Expr::Call(call) => self.call(call, times)?,
             Expr::List(list) => self.all(&list.elements, times).map(|()| Shape::sized(list.elements.len() as u64))?,
@@ -185,6 +193,13 @@ impl<'a> Walk<'a> {
         }
         let operands = target.filter(|_| namespace.is_none()).into_iter().chain(&call.args);
         let shapes = operands.map(|node| self.visit(node, times)).collect::<Result<Vec<_>, _>>()?;
+        let kind = typing::of_call(&name, &shapes.iter().map(|shape| shape.kind).collect::<Vec<_>>())?;
+        if let ("matches", Some(Expr::Literal(LiteralValue::String(pattern)))) =
+            (name.as_str(), call.args.last().map(|last| &last.expr))
+        {
+            library::pattern(pattern.inner())
+                .map_err(|why| format!("matches() was given an invalid pattern: {why}"))?;
+        }
         Ok(match (name.as_str(), shapes.as_slice(), call.args.first().map(|argument| &argument.expr)) {
             ("lists.range", _, Some(Expr::Literal(LiteralValue::Int(count)))) => {
                 let count = u64::try_from(*count.inner()).unwrap_or(0);
@@ -196,9 +211,9 @@ impl<'a> Walk<'a> {
                 return Err("fail() takes a literal message".into());
             }
             (op::INDEX, [list, _], _) => list.item(),
-            (op::ADD, [left, right], _) => Shape::sized(left.size.saturating_add(right.size)),
+            (op::ADD, [left, right], _) => Shape { kind, ..Shape::sized(left.size.saturating_add(right.size)) },
             ("split", [text, ..], _) => Shape::sized(text.size),
-            _ => Shape::UNKNOWN,
+            _ => Shape::typed(kind),
         })
     }
 
