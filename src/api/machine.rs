@@ -145,6 +145,11 @@ impl Machine {
 }
 
 impl MachineSpec {
+    fn is_kubermatics(&self) -> bool {
+        let value = self.provider_spec.as_ref().and_then(|provider| provider.value.as_ref());
+        value.is_some_and(|value| value.0.contains_key("cloudProvider"))
+    }
+
     pub(super) fn validate(&self, at: &Path, report: &mut Report) {
         if let Some(metadata) = &self.metadata {
             validation::embedded_metadata(metadata, &at.field("metadata"), report);
@@ -156,6 +161,14 @@ impl MachineSpec {
         let (versions, at) = (self.versions.clone().unwrap_or_default(), at.field("versions"));
         match versions.kubelet.as_deref() {
             None | Some("") => report.warn(at.field("kubelet"), "is not set, so the provider chooses the version"),
+            // Kubermatic's machine-controller reads 1.28 as 1.28.0, and one of its examples relies on that.
+            Some(version)
+                if self.is_kubermatics()
+                    && semantic_version(&format!("{version}.0")).is_ok()
+                    && semantic_version(version).is_err() =>
+            {
+                report.warn(at.field("kubelet"), format_args!("has no patch number, and is read as {version}.0"));
+            }
             Some(version) => report.check(at.field("kubelet"), version, semantic_version),
         }
         if let Some(version) = versions.control_plane.filter(|version| !version.is_empty()) {

@@ -204,6 +204,8 @@ impl Resource {
         let mut checker = Checker::default();
         checker.check(&self.schema, object, None, &Path::TOP);
         let (mut report, mut own) = (checker.report, Report::default());
+        // Kubernetes lets finalizers and owners repeat, and the 2018 server repeated its own.
+        report.faults.retain(|fault| fault.cause != Cause::Duplicate || !fault.field.starts_with("metadata."));
         if let Err(error) = (self.validate)(object, old, &mut own) {
             own.add(self.kind, Cause::WrongType, error);
         }

@@ -17,9 +17,10 @@ pub(crate) const COLUMNS: &[Column] = &[pool::DESIRED, pool::CURRENT];
 pub(crate) static SCHEMA: LazyLock<Schema> = LazyLock::new(definitions::compile::<Scale>);
 
 pub(crate) fn of(pool: &Value) -> Value {
+    let replicas = &pool["spec"]["replicas"];
     let mut scale = json!({
         "apiVersion": API_VERSION, "kind": KIND,
-        "spec": {"replicas": pool["spec"]["replicas"]},
+        "spec": if *replicas == 0 { json!({}) } else { json!({"replicas": replicas}) },
         "status": {"replicas": pool["status"]["replicas"].as_i64().unwrap_or(0), "selector": pool::selector_text(pool)},
     });
     for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
@@ -31,7 +32,7 @@ pub(crate) fn of(pool: &Value) -> Value {
 /// `pool` with the replicas of `scale`. A UID or resourceVersion comes along as a precondition.
 pub(crate) fn onto(pool: &Value, scale: &Value) -> Value {
     let mut pool = pool.clone();
-    // Go clients leave out a zero.
+    // A Scale leaves out a zero.
     object_mut(&mut pool, &["spec"]).insert("replicas".into(), scale["spec"]["replicas"].as_i64().unwrap_or(0).into());
     for field in ["name", "namespace", "uid", "resourceVersion"] {
         pool.copy_meta(field, scale);

@@ -106,6 +106,10 @@ fn what_the_first_server_accepted_only_warns() {
     for (object, field) in [
         (machine(json!({"versions": null})), "spec.versions.kubelet"),
         (machine(json!({"versions": {"kubelet": ""}})), "spec.versions.kubelet"),
+        (
+            machine(json!({"versions": {"kubelet": "1.28"}, "providerSpec": {"value": {"cloudProvider": "aws"}}})),
+            "spec.versions.kubelet",
+        ),
         (cluster(json!({"pods": {"cidrBlocks": [""]}})), "spec.clusterNetwork.pods.cidrBlocks[0]"),
     ] {
         let (resource, object) = defaulted(object, None);

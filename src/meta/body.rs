@@ -48,7 +48,11 @@ pub(crate) fn yaml(text: &[u8]) -> Result<Body, String> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_slice_with_options(text, options).map_err(|error| format!("invalid YAML: {error}"))
+    let documents = serde_saphyr::from_slice_multiple_with_options(text, options);
+    let documents: Vec<Body> = documents.map_err(|error| format!("invalid YAML: {error}"))?;
+    <[Body; 1]>::try_from(documents)
+        .map(|[only]| only)
+        .map_err(|all| format!("it must be one YAML document, not {}", all.len()))
 }
 
 impl<'de> Deserialize<'de> for Body {
@@ -172,6 +176,12 @@ mod tests {
         });
         let body = yaml(text).unwrap();
         assert_eq!((body.value, body.duplicates), (wanted, vec![]));
+    }
+
+    #[test]
+    fn a_second_yaml_document_is_refused_unless_it_is_empty() {
+        assert_eq!(yaml(b"---\na: 1\n---\n").unwrap().value, json!({"a": 1}));
+        assert_eq!(yaml(b"a: 1\n---\nb: 2\n").unwrap_err(), "it must be one YAML document, not 2");
     }
 
     #[test]

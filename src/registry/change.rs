@@ -1,5 +1,7 @@
 //! From a request's body to the object that it asks for.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::options::FieldValidation;
@@ -92,6 +94,14 @@ impl Decoder<'_> {
         findings.extend(self.typed(&mut object, Nulls::Drop)?.iter().map(|path| format!("unknown field {path:?}")));
         self.judge_fields(findings)?;
         tidy_metadata(&mut object);
+        if let Some(Value::Array(owners)) =
+            object.pointer_mut("/metadata/ownerReferences").filter(|owners| owners.get(1).is_some())
+        {
+            let (mut seen, count) = (HashSet::new(), owners.len());
+            owners.retain(|owner| seen.insert(owner.clone()));
+            self.call
+                .warn((owners.len() < count).then(|| "metadata.ownerReferences: repeated entries were dropped".into()));
+        }
         Ok(object)
     }
 
@@ -134,7 +144,7 @@ impl Decoder<'_> {
         let (api_version, kind) = self.kind();
         for (field, wanted) in [("apiVersion", api_version), ("kind", kind)] {
             if let Some(given) = object[field].as_str().filter(|given| !given.is_empty() && *given != wanted) {
-                return Err(ApiError::bad_request(format!("{field}: this resource takes {wanted:?}, not {given:?}")));
+                return Err(self.refusal(&format!("{field}: must be {wanted:?}, not {given:?}")));
             }
         }
         let decoded = schema_of(self.call).decode(object, nulls);

@@ -163,7 +163,11 @@ impl DeleteOptions {
             None => Self {
                 propagation_policy: query.first("propagationPolicy").map(str::to_owned),
                 orphan_dependents: query.flag("orphanDependents"),
-                preconditions: None,
+                preconditions: Some(Preconditions {
+                    uid: query.first("uid").map(str::to_owned),
+                    resource_version: query.first("resourceVersion").map(str::to_owned),
+                })
+                .filter(|given| given.uid.is_some() || given.resource_version.is_some()),
                 grace_period_seconds: query.number("gracePeriodSeconds")?,
                 dry_run: Some(query.all("dryRun")).filter(|values| !values.is_empty()),
             },

@@ -44,7 +44,10 @@ impl Write<'_> {
         if checks_uid && !object.meta("uid").is_empty() {
             lifecycle::check_precondition(&call.address, "UID", object.meta("uid"), stored.meta("uid"))?;
         }
-        lifecycle::check_version(&call.address, &object, old)?;
+        // An exported manifest may be applied where its object does not exist.
+        if old.is_some() || !matches!(self.change, Change::Apply(_)) {
+            lifecycle::check_version(&call.address, &object, old)?;
+        }
         self.warn_of_discarded_status(&object, old);
         self.complete(&mut object, old);
         if !matches!(self.change, Change::Apply(_)) {

@@ -40,7 +40,7 @@ impl Checker {
     /// `old` is the same field before an update, for rules that use `oldSelf`.
     pub fn check(&mut self, schema: &Schema, value: &Value, old: Option<&Value>, at: &Path) {
         let form = schema.form_for(value);
-        let mistyped = self.mistyped();
+        let known_faults = self.report.faults.len();
         // Decoders of the literal-or-reference form take a bare number or boolean as its text.
         let as_text =
             form.reference.is_some() && form.kind == Type::String && (value.is_number() || value.is_boolean());
@@ -61,13 +61,11 @@ impl Checker {
         self.enumeration(form, value, at);
         self.alternatives(form, value, at);
         // A rule would only stumble over a wrong type that has been reported already.
-        if !schema.constraints.rules.is_empty() && self.mistyped() == mistyped {
+        if !schema.constraints.rules.is_empty()
+            && self.report.faults[known_faults..].iter().all(|fault| fault.cause != Cause::WrongType)
+        {
             self.rules(schema, value, old, at);
         }
-    }
-
-    fn mistyped(&self) -> usize {
-        self.report.faults.iter().filter(|fault| fault.cause == Cause::WrongType).count()
     }
 
     pub(super) fn findings(&mut self, only_warns: bool) -> &mut Report {

@@ -12,6 +12,7 @@ use futures::FutureExt;
 use http::HeaderMap;
 
 use super::identity::Peer;
+use super::negotiation::{self, Offer};
 use super::request::{RequestInfo, Verb};
 use super::{Server, audit, health, impersonation, reply};
 use crate::host::Access;
@@ -33,6 +34,7 @@ pub(super) async fn run(State(server): State<Arc<Server>>, request: Request, nex
     let (started, info) = (Instant::now(), Arc::new(RequestInfo::parse(request.method(), request.uri())));
     let (notes, is_watch) = (Arc::new(Notes::default()), info.verb() == Some(Verb::Watch));
     let audit = server.audit.as_ref().map(|log| log.begin(&request, &info));
+    let wants_yaml = negotiation::offers(request.headers()).first().is_some_and(Offer::is_yaml);
     let _in_flight = server.metrics.in_flight(request.method() != http::Method::GET);
 
     let handle = async {
@@ -57,6 +59,9 @@ pub(super) async fn run(State(server): State<Arc<Server>>, request: Request, nex
         ))),
     };
     let mut response = outcome.unwrap_or_else(IntoResponse::into_response);
+    if wants_yaml {
+        reply::error_as_yaml(&mut response);
+    }
 
     reply::add_warnings(&mut response, &notes.warnings.lock());
     server.metrics.request(info.labels(), response.status().as_u16(), started.elapsed());

@@ -2,6 +2,7 @@
 
 use http::{HeaderMap, header};
 
+use super::reply::YAML;
 use crate::meta::ApiError;
 
 /// One media type of an `Accept` header.
@@ -17,6 +18,10 @@ pub(super) struct Offer<'a> {
 }
 
 impl Offer<'_> {
+    pub fn is_yaml(&self) -> bool {
+        self.media_type == YAML
+    }
+
     pub fn takes_json(&self) -> bool {
         ["application/json", "application/*", "*/*"].contains(&self.media_type.as_str())
     }
@@ -75,7 +80,7 @@ pub(super) enum Shape {
 pub(super) fn choose(headers: &HeaderMap, answer: Answer) -> Result<(Shape, bool), ApiError> {
     let metadata_kind = if answer == Answer::List { "PartialObjectMetadataList" } else { "PartialObjectMetadata" };
     let serve = |offer: &Offer| {
-        let is_yaml = offer.media_type == "application/yaml" && answer != Answer::Watch;
+        let is_yaml = offer.is_yaml() && answer != Answer::Watch;
         let api_version = match (offer.group, offer.version) {
             ("meta.k8s.io", "v1") => Some("meta.k8s.io/v1"),
             ("meta.k8s.io", "v1beta1") => Some("meta.k8s.io/v1beta1"),

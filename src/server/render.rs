@@ -12,7 +12,7 @@ use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use super::negotiation::{self, Answer, Shape};
-use super::reply::{JSON, reply};
+use super::reply::{JSON, YAML, reply};
 use crate::api::columns::Column;
 use crate::api::{Subresource, scale};
 use crate::meta::{API_VERSION, ApiError, Object, time};
@@ -80,7 +80,7 @@ impl Renderer {
         }
         let value: Value = serde_json::from_slice(&json).map_err(ApiError::internal)?;
         Ok(match self.is_yaml {
-            true => reply(code, "application/yaml", serde_saphyr::to_string(&value).map_err(ApiError::internal)?),
+            true => reply(code, YAML, serde_saphyr::to_string(&value).map_err(ApiError::internal)?),
             false => reply(code, JSON, format!("{value:#}\n")),
         })
     }

@@ -9,6 +9,7 @@ use http::{HeaderValue, StatusCode, header};
 use crate::meta::ApiError;
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const YAML: &str = "application/yaml";
 /// Some clients refuse a response with a hundred headers.
 const MOST_WARNINGS: usize = 50;
 const LONGEST_WARNING: usize = 1024;
@@ -30,6 +31,17 @@ impl IntoResponse for ApiError {
         // For the log and the audit event.
         response.extensions_mut().insert(self);
         response
+    }
+}
+
+/// Leaves a response that is no error as it is.
+pub(super) fn error_as_yaml(response: &mut Response) {
+    if let Some(text) =
+        response.extensions().get::<ApiError>().and_then(|error| serde_saphyr::to_string(&error.to_status()).ok())
+    {
+        *response.body_mut() = text.into();
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(YAML));
+        response.headers_mut().remove(header::CONTENT_LENGTH);
     }
 }
 

@@ -44,6 +44,7 @@ fn configurations_that_cannot_be_applied() {
     apply(json!({"metadata": {"uid": "of-a-deleted-object"}})).refused(409, "UID");
     assert_eq!(server.admin.send("PATCH", &path, APPLY, machine("m")).invalid_fields(), ["fieldManager"]);
     server.admin.send("PATCH", &format!("{path}/status?fieldManager=a"), APPLY, machine("m")).refused(404, "not found");
+    apply(json!({"metadata": {"resourceVersion": "5"}})).expect(201);
 }
 
 #[test]

@@ -142,6 +142,14 @@ fn tables_metadata_and_yaml() {
     assert_eq!(asking("PartialObjectMetadata").watch(&machines, "").next().unwrap().1, partial);
     asking("PartialObjectMetadata").get(&machines).refused(406, "application/json");
     assert_eq!(yaml(&server.admin.header("accept", "application/yaml").get(&machines).text)["items"][0], object);
+    assert!(
+        server
+            .admin
+            .header("accept", "application/yaml")
+            .get(&format!("{machines}/z"))
+            .text
+            .contains("\nreason: NotFound\n")
+    );
 }
 
 #[test]

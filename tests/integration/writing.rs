@@ -44,6 +44,18 @@ fn bad_bodies_are_refused_with_the_field_and_the_cause() {
 }
 
 #[test]
+fn repeated_finalizers_are_kept_and_repeated_owners_are_merged() {
+    let server = Server::standalone(&[]);
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "uid": "1"});
+    let repeated =
+        json!({"finalizers": ["machine.cluster.k8s.io", "machine.cluster.k8s.io"], "ownerReferences": [owner, owner]});
+    let reply = server.admin.post(&at("a", "machines"), &with(&machine("m"), json!({"metadata": repeated})));
+    let metadata = &reply.expect(201)["metadata"];
+    assert_eq!((&metadata["finalizers"], &metadata["ownerReferences"]), (&repeated["finalizers"], &json!([owner])));
+    assert!(reply.warnings().contains("metadata.ownerReferences: repeated entries were dropped"));
+}
+
+#[test]
 fn field_validation_decides_about_unknown_and_duplicate_fields() {
     let server = Server::standalone(&[]);
     let body = "metadata: {name: m, name: m}\nspec: {colour: red, versions: {kubelet: 1.34.3}}";
@@ -100,6 +112,7 @@ fn racing_patches_all_land_and_each_kind_of_patch_works() {
     let failing =
         json!([{"op": "remove", "path": "/metadata/finalizers"}, {"op": "test", "path": "/kind", "value": "Pod"}]);
     server.admin.send("PATCH", &path, JSON_PATCH, failing).refused(422, "operation 1");
+    server.admin.patch(&path, json!({"kind": "Pod"})).refused(422, r#"kind: must be "Machine""#);
     for not_an_object in [json!(7), json!([]), Value::Null] {
         server
             .admin
@@ -125,6 +138,7 @@ fn status_and_scale_write_only_their_own_part() {
     let scale = server.admin.patch(&format!("{path}/scale"), both(4)).ok();
     assert_eq!((&scale["kind"], &scale["status"]), (&json!("Scale"), &json!({"replicas": 2, "selector": "pool=a"})));
     assert_eq!(parts(server.admin.get(&path).ok()), json!(["3", 4, 2]));
+    assert_eq!(server.admin.patch(&format!("{path}/scale"), both(0)).ok()["spec"], json!({}));
     assert_eq!(
         server.admin.patch(&format!("{path}/scale"), json!({"spec": {"replicas": -1}})).invalid_fields(),
         ["spec.replicas"]
@@ -140,6 +154,9 @@ fn finalizers_hold_a_deleted_object_and_preconditions_guard_it() {
     );
     let delete = |options: Value| server.admin.send("DELETE", &path, "", options);
     delete(json!({"preconditions": {"uid": "other"}})).refused(409, "Precondition failed");
+    for precondition in ["uid=other", "resourceVersion=1"] {
+        server.admin.delete(&format!("{path}?{precondition}")).refused(409, "Precondition failed");
+    }
     delete(json!({"dryRun": ["All"]})).ok();
     assert_eq!(server.admin.get(&path).ok(), created);
     let marked = delete(json!({"preconditions": {"uid": created["metadata"]["uid"]}})).ok();

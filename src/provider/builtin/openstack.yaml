@@ -122,6 +122,8 @@ items:
   metadata: {name: openstack-machine}
   spec:
     target: MachineSpec
+    # The provider's own examples write rootVolume.SourceUUID.
+    ignoreCase: true
     warnOn: *lenient
     versions:
     - name: v1

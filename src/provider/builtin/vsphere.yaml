@@ -107,7 +107,7 @@ items:
         properties:
           metadata: *metadata
           vsphereMachine: *string
-          machineVariables: {type: object, additionalProperties: *string}
+          machineVariables: &variables {type: object, additionalProperties: *string}
     - name: b
       identifiers: *machineConfig
       match: has(self.apiVersion) && has(self.machineSpec.networks)
@@ -129,6 +129,9 @@ items:
         properties:
           metadata: *metadata
           machineRef: *string
+          # For a month, manifests held shape a beside this one.
+          vsphereMachine: *string
+          machineVariables: *variables
           machineSpec:
             type: object
             required: [datacenter, datastore, template, disks, networks]
