@@ -59,7 +59,7 @@ pub struct MachineDeploymentSpec {
     pub progress_deadline_seconds: Option<i32>,
 }
 
-/// How old Machines give way to new ones.
+/// The way in which a MachineDeployment replaces its Machines.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
