@@ -58,3 +58,62 @@ subjects:
 - kind: ServiceAccount
   name: cluster-apiserver
   namespace: cluster-api-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cluster-controller
+  namespace: cluster-api-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cluster-controller
+rules:
+- apiGroups: [cluster.k8s.io]
+  resources: [clusters, machinedeployments, machinesets, machines, machineclasses, providerdefinitions]
+  verbs: [get, list, watch]
+- apiGroups: [cluster.k8s.io]
+  resources: [clusters, machinedeployments, machinesets, machines, machineclasses,
+    clusters/status, machinedeployments/status, machinesets/status, machines/status]
+  verbs: [patch]
+- apiGroups: [cluster.k8s.io]
+  resources: [machinesets, machines]
+  verbs: [create, delete]
+- apiGroups: [cluster.k8s.io]
+  resources: [machinedeployments]
+  verbs: [delete]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, create, delete]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch, delete, create]
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, delete]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cluster-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cluster-controller
+subjects:
+- kind: ServiceAccount
+  name: cluster-controller
+  namespace: cluster-api-system

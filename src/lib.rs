@@ -1,14 +1,20 @@
 //! An aggregated Kubernetes API server for `cluster.k8s.io/v1alpha1`.
 //!
-//! [`api`] has the kinds as Rust types, for clients and controllers. [`server`] is the program.
+//! [`api`] has the kinds as Rust types, for clients and controllers. [`controller`] has the traits
+//! that a provider implements. It and [`server`] each have the `main` of one program.
 //! `docs/architecture.md` describes the rest.
 
 pub mod api;
 mod cache;
+mod client;
+pub mod controller;
+mod fleet;
 mod host;
+mod kubeconfig_secret;
 mod meta;
 mod metrics;
 mod patch;
+mod program;
 mod provider;
 mod registry;
 mod schema;

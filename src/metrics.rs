@@ -17,9 +17,9 @@ const SECONDS: [f64; 16] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0, 60.0];
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
-type Named<const N: usize> = [(&'static str, String); N];
+pub(crate) type Named<const N: usize> = [(&'static str, String); N];
 type Code = [(&'static str, u16); 1];
-type Durations<L> = Family<L, Histogram, fn() -> Histogram>;
+pub(crate) type Durations<L> = Family<L, Histogram, fn() -> Histogram>;
 
 /// What a request was, as far as metrics care.
 #[derive(Clone, Copy)]
@@ -61,15 +61,22 @@ pub(crate) struct Metrics {
     conversion_failures: Family<Named<2>, Counter>,
 }
 
+pub(crate) fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+pub(crate) fn durations<L: Clone + Eq + std::hash::Hash>() -> Durations<L> {
+    Family::new_with_constructor(|| Histogram::new(SECONDS))
+}
+
+pub(crate) fn render(registry: &Registry) -> String {
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, registry).map_or_else(|error| error.to_string(), |()| text)
+}
+
 impl Default for Metrics {
     fn default() -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
-        fn durations<L: Clone + Eq + std::hash::Hash>() -> Durations<L> {
-            Family::new_with_constructor(|| Histogram::new(SECONDS))
-        }
         let mut registry = Registry::default();
         let r = &mut registry;
         Self {
@@ -127,9 +134,7 @@ impl Drop for Held {
 
 impl Metrics {
     pub fn render(&self) -> String {
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
-            .map_or_else(|error| error.to_string(), |()| text)
+        render(&self.registry)
     }
 
     pub fn request(&self, labels: RequestLabels, code: u16, took: Duration) {

@@ -23,25 +23,22 @@ mod routes;
 mod tls;
 mod watch;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::cache::Cache;
 use crate::host::{Host, HostAdmission, Reviews};
-use crate::meta::body::STACK_BYTES;
 use crate::metrics::Metrics;
+use crate::program::{self, await_signal};
 use crate::registry::{Admission, AdmitAll, Registry};
 use crate::storage::format::{self, FormatError};
 use crate::storage::{Embedded, Etcd, Store};
-use flags::{Flags, LogFormat};
+use flags::Flags;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -68,28 +65,7 @@ pub fn main() -> ExitCode {
         println!("{:#}", openapi::document(version));
         return ExitCode::SUCCESS;
     }
-    start_logging(flags.logging_format);
-    // Fails only if the embedding program has chosen a provider already.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
-    match runtime.map_err(|error| error.to_string()).and_then(|runtime| runtime.block_on(run(flags))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(why) => {
-            tracing::error!("{why}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn start_logging(format: LogFormat) {
-    // kube's client logs what it fails to parse, and its watcher repeats errors that are reported here.
-    let filter = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new("warn,cluster_apiserver=info,kube_client=off,kube_runtime=off"));
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    match format {
-        LogFormat::Json => logger.json().flatten_event(true).init(),
-        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-    }
+    program::run_logged(flags.logging_format, run(flags))
 }
 
 async fn run(flags: Flags) -> Result<(), String> {
@@ -127,7 +103,7 @@ async fn run(flags: Flags) -> Result<(), String> {
     let working = tokio::spawn(work(server.clone(), flags.etcd_compaction_interval, credentials.kubeconfig));
     tokio::select! {
         ended = working => return Err(ended.unwrap_or_else(|error| error.to_string())),
-        signalled = await_signal() => signalled.map_err(|error| format!("cannot handle signals: {error}"))?,
+        signalled = await_signal() => signalled?,
     }
     tracing::info!(delay = ?flags.shutdown_delay_duration, "shutting down");
     server.unready.cancel();
@@ -194,13 +170,5 @@ async fn work(server: Arc<Server>, compaction_interval: Duration, kubeconfig: Op
     tokio::select! {
         ended = follower => format!("the cache stopped following the store: {ended:?}"),
         () = chores => "the background work stopped".into(),
-    }
-}
-
-async fn await_signal() -> std::io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
     }
 }

@@ -139,7 +139,7 @@ impl Kind for Machine {
 }
 
 impl Machine {
-    fn provider_id(&self) -> Option<&str> {
+    pub(crate) fn provider_id(&self) -> Option<&str> {
         self.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
     }
 }

@@ -12,9 +12,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{Error, Host};
+use crate::client::WATCH_SECONDS;
 
-/// Below the 240 s after which some load balancers drop an idle connection without a word.
-const WATCH_SECONDS: u32 = 200;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How often to look for an API that the host does not serve.
 const ABSENT_PAUSE: Duration = Duration::from_secs(60);
@@ -105,7 +104,7 @@ impl<T, F: Fn(Value) -> T> Copier<T, F> {
     async fn follow(&self, version: &str) -> Error {
         let Source { group, plural, only, .. } = self.source;
         let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
-        let (client, config) = (self.host.client.clone(), watcher::Config::default().timeout(WATCH_SECONDS));
+        let (client, config) = (self.host.client.kube.clone(), watcher::Config::default().timeout(WATCH_SECONDS));
         let (api, config): (Api<DynamicObject>, _) = match only {
             Some((namespace, name)) => {
                 (Api::namespaced_with(client, namespace, &resource), config.fields(&format!("metadata.name={name}")))
@@ -123,7 +122,7 @@ impl<T, F: Fn(Value) -> T> Copier<T, F> {
                     | watcher::Error::WatchStartFailed(error)
                     | watcher::Error::WatchFailed(error),
                 ) => {
-                    return error.into();
+                    return self.host.client.error(error);
                 }
                 Err(error) => return Error { code: 0, message: error.to_string() },
                 Ok(None) => return Error { code: 0, message: "the watch ended".into() },

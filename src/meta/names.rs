@@ -73,10 +73,25 @@ pub(crate) fn label_value(text: &str) -> Verdict {
 
 /// `prefix` and five random characters, within the 63 that a label or host name may have.
 pub(crate) fn generate(prefix: &str) -> String {
+    prefix.chars().take(58).chain(std::iter::repeat_with(|| letter(fastrand::u8(..243))).take(5)).collect()
+}
+
+/// Up to 32 characters that stand for `parts`, the same in every release.
+pub(crate) fn digest(parts: &[&str], length: usize) -> String {
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, parts.join("\0").as_bytes());
+    hash.as_ref().iter().take(length).copied().map(letter).collect()
+}
+
+/// `base-suffix`, with `base` cut so that the whole is a host name's label in length.
+pub(crate) fn suffixed(base: &str, suffix: &str) -> String {
+    let base: String = base.chars().take(62 - suffix.len()).collect();
+    format!("{}-{suffix}", base.trim_end_matches(['-', '.']))
+}
+
+fn letter(byte: u8) -> char {
     // No vowels, and no digits that read as vowels, so that no word can come up.
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = std::iter::repeat_with(|| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
-    prefix.chars().take(58).chain(suffix.take(5)).collect()
+    char::from(ALPHABET[usize::from(byte) % ALPHABET.len()])
 }
 
 #[cfg(test)]

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::meta::body;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
+    include_str!("builtin/actuators.yaml"),
     include_str!("builtin/aws.yaml"),
     include_str!("builtin/gce.yaml"),
     include_str!("builtin/kubermatic.yaml"),

@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::Form;
 use super::step::{self, Steps};
-use crate::api::{ProviderDefinitionSpec, ProviderIdentifier, ProviderReader, ProviderVersion, Target};
+use crate::api::{
+    ProviderDefinition, ProviderDefinitionSpec, ProviderIdentifier, ProviderReader, ProviderVersion, Target,
+};
 use crate::meta::{Path, Report, User};
 use crate::schema::cel::Expression;
 use crate::schema::{Dialect, Leniency, Schema, Type};
@@ -58,6 +60,13 @@ impl Definition {
             fingerprint: hasher.finish(),
             readers: spec.readers.clone().unwrap_or_default(),
         }
+    }
+
+    /// A stored definition, or the first thing that is wrong with it.
+    pub fn from_object(object: &ProviderDefinition) -> Result<Self, String> {
+        let mut report = Report::default();
+        let definition = Self::compile(object.metadata.name.as_deref().unwrap_or_default(), &object.spec, &mut report);
+        report.faults.first().map_or(Ok(definition), |fault| Err(fault.to_string()))
     }
 
     pub fn forms(&self) -> impl Iterator<Item = Form<'_>> {

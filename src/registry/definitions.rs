@@ -101,13 +101,9 @@ impl Compiled {
 }
 
 fn compile(entry: &Entry) -> Option<Arc<Definition>> {
-    let (mut report, name) = (Report::default(), entry.name());
-    let compiled = serde_json::from_slice::<ProviderDefinition>(&entry.json)
-        .map_err(|error| error.to_string())
-        .and_then(|source| {
-            let definition = Definition::compile(name, &source.spec, &mut report);
-            report.faults.first().map_or(Ok(Arc::new(definition)), |fault| Err(fault.to_string()))
-        });
+    let name = entry.name();
+    let source = serde_json::from_slice(&entry.json).map_err(|error| error.to_string());
+    let compiled = source.and_then(|source| Definition::from_object(&source)).map(Arc::new);
     compiled
         .inspect_err(|why| {
             tracing::error!(name, why, "a stored ProviderDefinition does not compile, and is not in force")

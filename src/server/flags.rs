@@ -5,9 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ArgAction, Parser, ValueEnum};
+use clap::{ArgAction, Parser};
 
 use super::openapi;
+use crate::program::LogFormat;
 use crate::registry::Settings;
 use crate::storage::EtcdSettings;
 
@@ -84,12 +85,6 @@ pub(super) struct Flags {
     /// Print an OpenAPI document and exit
     #[arg(long, value_name = "VERSION", value_enum)]
     pub print_openapi: Option<openapi::Version>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum LogFormat {
-    Text,
-    Json,
 }
 
 impl Flags {

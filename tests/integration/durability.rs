@@ -8,10 +8,6 @@ use crate::process::Process;
 use crate::process::etcd::EtcdServer;
 use crate::rig::*;
 
-fn put_in_etcd(etcd: &EtcdServer, key: &str, value: &str) {
-    block_on(async { etcd_client::Client::connect([&etcd.url], None).await?.put(key, value, None).await }).unwrap();
-}
-
 /// Counts up in a label while the server is killed twice. A watcher resumes as client-go does.
 fn nothing_is_lost_or_repeated_across_kills(flags: &[&str]) {
     let (mut server, machines) = (Server::standalone(flags), at("a", "machines"));
@@ -75,7 +71,7 @@ fn each_replica_sees_the_others_writes_at_once_on_a_shared_etcd() {
         let second = two.patch(&path, side("two")).ok();
         assert!(version(&second) > version(&first));
         if turn % 4 == 0 {
-            put_in_etcd(&etcd, "/another/program", "its value");
+            etcd.put("/another/program", "its value");
             assert_eq!(one.get(&path).ok(), second);
         }
     }
@@ -96,7 +92,7 @@ fn stored_values_are_plain_json_beside_a_marker_and_a_newer_marker_stops_the_ser
     assert_eq!(stored("/fleet/format"), json!({"version": 1}));
 
     server.process.kill();
-    put_in_etcd(&etcd, "/fleet/format", r#"{"version": 2}"#);
+    etcd.put("/fleet/format", r#"{"version": 2}"#);
     let mut refusing = Process::start(
         Server::command().current_dir(server.folder()).args(flags).arg("--secure-port=0"),
         &server.folder().join("again.log"),
@@ -110,7 +106,7 @@ fn a_value_that_cannot_be_decoded_hides_no_other_and_can_be_deleted() {
     let (etcd, machines) = (EtcdServer::start(), at("a", "machines"));
     let server = Server::standalone(&["--etcd-servers", &etcd.url]);
     server.admin.create(&machines, &machine("whole"));
-    put_in_etcd(&etcd, "/cluster-apiserver/machines/a/broken", "{\"metadata\": ");
+    etcd.put("/cluster-apiserver/machines/a/broken", "{\"metadata\": ");
     let list = server.admin.get(&machines);
     assert!(names(&list.ok()) == ["whole"] && list.warnings().contains("a/broken is left out"));
     server.admin.get(&format!("{machines}/broken")).refused(500, "cannot be decoded");

@@ -3,6 +3,7 @@
 mod admission;
 mod apply;
 mod collector;
+mod controllers;
 mod differential;
 mod documents;
 mod durability;

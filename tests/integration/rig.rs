@@ -1,6 +1,9 @@
 //! What the tests are built from.
 
 mod client;
+mod controller;
+mod fleet;
+mod gate;
 mod host;
 mod kubectl;
 mod pki;
@@ -11,9 +14,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use client::{APPLY, Client, JSON_PATCH, Reply, STRATEGIC, block_on};
+pub use controller::Controller;
+pub use fleet::*;
+pub use gate::Gate;
 pub use host::{Cluster, Host};
 pub use kubectl::Kubectl;
-pub use pki::Authority;
+pub use pki::{Authority, base64};
 use serde_json::{Value, json};
 pub use server::Server;
 pub use webhook::Webhook;

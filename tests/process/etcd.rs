@@ -35,4 +35,14 @@ impl EtcdServer {
         process.await_port(port);
         Self { url, process, folder }
     }
+
+    /// Runs `work` with a client of its own.
+    pub fn with_client<T>(&self, work: impl AsyncFnOnce(etcd_client::Client) -> Result<T, etcd_client::Error>) -> T {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async { work(etcd_client::Client::connect([&self.url], None).await?).await }).unwrap()
+    }
+
+    pub fn put(&self, key: &str, value: &str) {
+        self.with_client(async |mut client| client.put(key, value, None).await);
+    }
 }

@@ -20,7 +20,8 @@ pub fn program(name: &str) -> PathBuf {
         .map(PathBuf::from)
         .into_iter()
         .chain([installed])
-        .chain(std::env::split_paths(&path));
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into()]);
     let found = folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file());
     found.unwrap_or_else(|| panic!("{name} is in neither $KUBE_BIN nor PATH; tests/run installs it"))
 }
@@ -58,6 +59,11 @@ impl Process {
             assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "port {port} never opened");
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
+        assert!(sent.unwrap().success());
     }
 
     /// `kill -9`.

@@ -64,13 +64,23 @@ impl Client {
     }
 
     fn open(&self, method: &str, path: &str, content_type: &str, body: String) -> Option<http::Response<Incoming>> {
+        block_on(self.request(method, path, content_type, body))
+    }
+
+    pub async fn request(
+        &self,
+        method: &str,
+        path: &str,
+        content_type: &str,
+        body: String,
+    ) -> Option<http::Response<Incoming>> {
         let request = http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url))
             .header("content-type", content_type);
         let request =
             self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
-        block_on(async { self.inner.request(request.body(Full::from(body)).unwrap()).await }).ok()
+        self.inner.request(request.body(Full::from(body)).unwrap()).await.ok()
     }
 
     /// The code is 0 if there was no answer.
@@ -109,6 +119,32 @@ impl Client {
 
     pub fn delete(&self, path: &str) -> Reply {
         self.send("DELETE", path, "", "")
+    }
+
+    #[track_caller]
+    pub fn items(&self, path: &str) -> Vec<Value> {
+        self.get(path).ok()["items"].as_array().unwrap().clone()
+    }
+
+    /// Waits until the object or list at `path` is as wanted, and returns it.
+    #[track_caller]
+    pub fn until(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let deadline = std::time::Instant::now() + PATIENCE;
+        loop {
+            let reply = self.get(path);
+            if reply.code == 200 && holds(&reply.json) {
+                return reply.json;
+            }
+            let mut shown = reply.json;
+            shown["metadata"]["managedFields"].take();
+            assert!(std::time::Instant::now() < deadline, "gave up waiting on {path}: {:.3000}", shown.to_string());
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+
+    #[track_caller]
+    pub fn until_gone(&self, path: &str) {
+        super::eventually(&format!("{path} is gone"), || self.is_gone(path));
     }
 
     pub fn is_gone(&self, path: &str) -> bool {

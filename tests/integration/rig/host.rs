@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::pki::base64;
-use super::{API, Authority, Client, Kubectl, Server, eventually, repository, with, yaml};
+use super::{API, Authority, Client, Controller, Kubectl, Server, eventually, repository, with, yaml};
 use crate::process::etcd::EtcdServer;
 use crate::process::{Process, free_port, program};
 
@@ -60,10 +60,11 @@ impl Host {
         host.kubectl("cluster-api-system")
             .run(&format!("create --validate=false -f {}", repository("deploy/rbac.yaml").display()));
         host.write_kubeconfig("extension", json!({"token": host.token("cluster-api-system", "cluster-apiserver")}));
+        host.write_kubeconfig("controller", json!({"token": host.token("cluster-api-system", "cluster-controller")}));
         host
     }
 
-    fn write_kubeconfig(&self, name: &str, user: Value) {
+    pub fn write_kubeconfig(&self, name: &str, user: Value) {
         let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority-data": base64(self.ca.pem())});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "host",
@@ -128,7 +129,7 @@ impl Host {
         self.admin.create(&format!("/api/v1/namespaces/{namespace}/services"), &service);
     }
 
-    fn register(&self, server: &Server) {
+    pub fn register(&self, server: &Server) {
         self.loopback_service("cluster-api-system", "cluster-apiserver");
         let shipped = yaml(&std::fs::read_to_string(repository("deploy/apiservice.yaml")).unwrap());
         let route =
@@ -143,12 +144,13 @@ impl Host {
         });
     }
 
-    fn start_controllers(&self) -> Process {
+    /// kube-controller-manager, with these of its controllers.
+    pub fn start_controllers(&self, names: &str) -> Process {
         let flags = "--kubeconfig=manager.kubeconfig --secure-port=0 --leader-elect=false --use-service-account-credentials \
-            --controllers=garbagecollector,namespace,resourcequota,horizontalpodautoscaling";
+            --kube-api-qps=500 --cluster-signing-cert-file=ca.crt --cluster-signing-key-file=ca.key";
         let mut command = Command::new(program("kube-controller-manager"));
         Process::start(
-            command.current_dir(self.folder.path()).args(flags.split(' ')),
+            command.current_dir(self.folder.path()).args(flags.split(' ')).arg(format!("--controllers={names}")),
             &self.folder.path().join("controllers.log"),
         )
     }
@@ -156,38 +158,49 @@ impl Host {
 
 /// A host with its controllers, and a registered server on its own etcd. Tests share it, each in a namespace of its own.
 pub struct Cluster {
+    controllers: Process,
     pub host: Host,
     pub server: Server,
     pub etcd: EtcdServer,
-    _controllers: Process,
-    _reaper: Child,
 }
 
 impl Cluster {
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+        static SHARED: LazyLock<Cluster> = LazyLock::new(|| {
+            let flags = [
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ];
+            let cluster = Cluster::start(&flags, "garbagecollector,namespace,resourcequota,horizontalpodautoscaling");
+            cluster.reap_at_exit(&[]);
+            cluster
+        });
         &SHARED
     }
 
-    fn start() -> Self {
-        let host = Host::start(&[
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-        ]);
-        let etcd = EtcdServer::start();
+    pub fn start(host_flags: &[&str], controllers: &str) -> Self {
+        let (host, etcd) = (Host::start(host_flags), EtcdServer::start());
         let server = Server::hosted(&host, &["--etcd-servers", &etcd.url, "--audit-log-path=audit.jsonl"]);
         host.register(&server);
         // Started last, they find the kinds at once and not at their next look, 30 s later.
-        let controllers = host.start_controllers();
+        Self { controllers: host.start_controllers(controllers), host, server, etcd }
+    }
 
-        // A static is never dropped, so a shell cleans up when its input closes at this process's end.
-        let processes = [&controllers, &server.process, &etcd.process, &host.process, &host.etcd.process];
-        let ids = processes.map(|process| process.child.id().to_string()).join(" ");
+    /// A static is never dropped, so a shell cleans up when its input closes at this process's end.
+    pub fn reap_at_exit(&self, more: &[&Controller]) {
+        static REAPERS: std::sync::Mutex<Vec<Child>> = std::sync::Mutex::new(Vec::new());
+        let Self { host, server, etcd, controllers } = self;
+        let processes = [controllers, &server.process, &etcd.process, &host.process, &host.etcd.process];
+        let processes = processes.into_iter().chain(more.iter().map(|controller| &controller.process));
+        let ids = processes.map(|process| process.child.id().to_string()).collect::<Vec<_>>().join(" ");
         let mut reaper = Command::new("sh");
         reaper.args(["-c", &format!("read _; kill -9 {ids}; sleep 1; rm -rf \"$@\""), "sh"]);
         reaper.args([server.folder(), etcd.folder.path(), host.folder.path(), host.etcd.folder.path()]);
-        let reaper = reaper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        Self { host, server, etcd, _controllers: controllers, _reaper: reaper }
+        reaper.args(more.iter().map(|controller| controller.folder()));
+        REAPERS
+            .lock()
+            .unwrap()
+            .push(reaper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     }
 
     /// The server's audit events about one namespace.

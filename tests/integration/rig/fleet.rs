@@ -1,0 +1,94 @@
+//! Objects for the controllers to work on.
+
+use serde_json::{Value, json};
+
+use super::{Client, at, bare, machine, pool, with};
+
+pub const NODES: &str = "/api/v1/nodes";
+
+/// A `providerSpec` of the simulated provider.
+pub fn simulated(fields: Value) -> Value {
+    json!({"value": with(&json!({"apiVersion": "simulated.cluster.k8s.io/v1alpha1", "kind": "SimulatedMachine"}), fields)})
+}
+
+/// A `providerSpec` for `tests/integration/exec-provider`.
+pub fn exec(kind: &str, parameters: Value) -> Value {
+    json!({"value": {"apiVersion": "exec.cluster.k8s.io/v1alpha1", "kind": kind, "parameters": parameters}})
+}
+
+pub fn machine_of(name: &str, provider: Value) -> Value {
+    with(&machine(name), json!({"spec": {"providerSpec": provider}}))
+}
+
+pub fn template_of(spec: Value) -> Value {
+    json!({"spec": {"template": {"spec": spec}}})
+}
+
+/// A MachineSet or MachineDeployment of simulated Machines.
+pub fn simulated_pool(kind: &str, name: &str, spec: Value) -> Value {
+    with(&with(&pool(kind, name), template_of(json!({"providerSpec": simulated(json!({}))}))), json!({"spec": spec}))
+}
+
+pub fn cluster(name: &str) -> Value {
+    let ranges = |block: &str| json!({"cidrBlocks": [block]});
+    let network =
+        json!({"services": ranges("10.96.0.0/12"), "pods": ranges("10.244.0.0/16"), "serviceDomain": "cluster.local"});
+    with(&bare("Cluster", name), json!({"spec": {"clusterNetwork": network}}))
+}
+
+pub fn annotated(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"annotations": {key: value.into()}}})
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+/// The path of one of the group's objects.
+pub fn path(object: &Value) -> String {
+    let plural = format!("{}s", object["kind"].as_str().unwrap().to_lowercase()).replace("classs", "classes");
+    format!("{}/{}", at(object["metadata"]["namespace"].as_str().unwrap(), &plural), name(object))
+}
+
+pub fn node_path(machine: &Value) -> String {
+    format!("{NODES}/{}", machine["status"]["nodeRef"]["name"].as_str().unwrap())
+}
+
+/// Null if there is none of that type.
+pub fn condition(object: &Value, type_: &str) -> Value {
+    let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
+    all.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+}
+
+pub fn in_phase(phase: &str) -> impl Fn(&Value) -> bool {
+    move |machine| machine["status"]["phase"] == phase
+}
+
+/// Whether a Machine's last operation has these words in it.
+pub fn says(words: &str) -> impl Fn(&Value) -> bool {
+    move |machine| machine["status"]["lastOperation"]["description"].as_str().is_some_and(|text| text.contains(words))
+}
+
+pub fn is_rolled_out(deployment: &Value) -> bool {
+    deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"]
+        && condition(deployment, "Progressing")["reason"] == "NewMachineSetAvailable"
+}
+
+/// Waits until the namespace has exactly `count` Machines, all Running, and returns them.
+#[track_caller]
+pub fn running(client: &Client, namespace: &str, count: usize) -> Vec<Value> {
+    let all = |list: &Value| list["items"].as_array().unwrap().clone();
+    all(&client.until(&at(namespace, "machines"), |list| {
+        all(list).len() == count && all(list).iter().all(in_phase("Running"))
+    }))
+}
+
+/// One field of each object, sorted.
+pub fn each(objects: &[Value], pointer: &str) -> Vec<String> {
+    let mut texts: Vec<_> = objects
+        .iter()
+        .map(|object| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned())
+        .collect();
+    texts.sort();
+    texts
+}
