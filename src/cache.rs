@@ -50,6 +50,8 @@ pub(crate) struct Cache {
     /// Raised when the store turns out to be behind the cache, as after a restore.
     rewound: tokio::sync::Notify,
     probe: Probe,
+    /// Why the cache could not be loaded, while that is so.
+    trouble: Mutex<Option<String>>,
     /// The snapshots that lists are paging through, with their resource's index. Oldest first.
     past: Mutex<VecDeque<(usize, Snapshot)>>,
 }
@@ -63,6 +65,7 @@ impl Cache {
             wanted: signal::Sender::new(0),
             rewound: Default::default(),
             probe: Probe::default(),
+            trouble: Mutex::default(),
             past: Mutex::default(),
         }
     }
@@ -78,6 +81,10 @@ impl Cache {
 
     pub fn revision(&self) -> Revision {
         *self.reached.borrow()
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
     }
 
     pub async fn loaded(&self) {
@@ -97,7 +104,11 @@ impl Cache {
             return Ok(());
         }
         self.wanted.send_modify(|wanted| *wanted = latest.max(*wanted));
-        let lagging = |_| Error::Unavailable(format!("the watch on the store has not reached revision {latest}"));
+        let lagging = |_| {
+            Error::Unavailable(
+                self.trouble().unwrap_or_else(|| format!("the watch on the store has not reached revision {latest}")),
+            )
+        };
         tokio::time::timeout(CATCH_UP, self.reach(latest)).await.map_err(lagging)
     }
 

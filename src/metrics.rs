@@ -59,6 +59,7 @@ pub(crate) struct Metrics {
     admission_rejections: Family<Named<2>, Counter>,
     admission_failed_open: Family<Named<2>, Counter>,
     conversion_failures: Family<Named<2>, Counter>,
+    pub certificate_expiry: Gauge,
 }
 
 pub(crate) fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
@@ -111,6 +112,7 @@ impl Default for Metrics {
                 "apiserver_provider_conversion_failures",
                 "Provider values served as stored",
             ),
+            certificate_expiry: add(r, Gauge::default(), "apiserver_serving_certificate_expiry_seconds", "Time left"),
             registry,
         }
     }

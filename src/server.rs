@@ -4,6 +4,9 @@
 //! one for a resource goes on through `handlers` to the registry.
 
 mod audit;
+mod certificates;
+mod commands;
+mod credentials;
 mod discovery;
 mod filters;
 mod flags;
@@ -11,15 +14,18 @@ mod handlers;
 mod health;
 mod identity;
 mod impersonation;
+mod limits;
 mod listener;
 mod namespaces;
 mod negotiation;
 mod openapi;
 mod pki;
+mod reload;
 mod render;
 mod reply;
 mod request;
 mod routes;
+mod store;
 mod tls;
 mod watch;
 
@@ -37,7 +43,7 @@ use crate::metrics::Metrics;
 use crate::program::{self, await_signal};
 use crate::registry::{Admission, AdmitAll, Registry};
 use crate::storage::format::{self, FormatError};
-use crate::storage::{Embedded, Etcd, Store};
+use crate::storage::{self, Encrypted, Store};
 use flags::Flags;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -46,6 +52,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 struct Server {
     registry: Registry,
     metrics: Arc<Metrics>,
+    certificate: Arc<tls::ServingCertificate>,
     identity: identity::Identity,
     /// `None` without a host.
     reviews: Option<Arc<Reviews>>,
@@ -54,8 +61,11 @@ struct Server {
     starting: tokio::sync::watch::Sender<Option<String>>,
     /// A signal has come. The server is unready, but serves on.
     unready: CancellationToken,
-    /// The shutdown delay is over. Watches end and connections close.
+    /// The shutdown delay is over. New requests are refused, and connections close as they drain.
     closing: CancellationToken,
+    /// Each watch ends within this long after that.
+    watch_grace: Duration,
+    limits: limits::Limits,
 }
 
 /// Runs `cluster-apiserver` with this process's arguments, until a signal or a fatal error.
@@ -65,19 +75,32 @@ pub fn main() -> ExitCode {
         println!("{:#}", openapi::document(version));
         return ExitCode::SUCCESS;
     }
-    program::run_logged(flags.logging_format, run(flags))
+    program::run_logged(flags.logging_format, async {
+        match &flags.command {
+            Some(command) => command.run(&flags).await,
+            None => run(&flags).await,
+        }
+    })
 }
 
-async fn run(flags: Flags) -> Result<(), String> {
+async fn run(flags: &Flags) -> Result<(), String> {
     let metrics = Arc::new(Metrics::default());
-    let cache = Arc::new(Cache::new(open_store(&flags, &metrics).await?));
     let host = if flags.has_host() { Some(Host::connect(flags.kubeconfig.as_deref()).await?) } else { None };
+    let issued = flags.certificates.start(host.as_ref().map(|host| &host.client)).await?;
+    let stored = flags.storage.open(issued.etcd, metrics.clone()).await?;
+    if flags.storage.etcd_servers.is_empty()
+        && let Err(error) = storage::serve_to_neighbours(&flags.storage.data_dir, stored.clone())
+    {
+        tracing::warn!(%error, "no socket could be made in the data folder, so a backup needs this server stopped");
+    }
+    let store = flags.storage.decoded(stored.clone())?;
+    let cache = Arc::new(Cache::new(store.clone()));
     let wanted = (flags.bind_address, flags.secure_port);
     let listener = TcpListener::bind(wanted)
         .await
         .map_err(|error| format!("cannot listen on {}:{}: {error}", wanted.0, wanted.1))?;
     let address = listener.local_addr().map_err(|error| error.to_string())?;
-    let credentials = pki::prepare(&flags, address)?;
+    let credentials = credentials::prepare(flags, address, issued.serving.map(tls::ServingCertificate).map(Arc::new))?;
 
     let reviews = host.clone().map(|host| Arc::new(Reviews::new(host)));
     let admission: Arc<dyn Admission> = match host.clone().zip(reviews.clone()) {
@@ -86,6 +109,7 @@ async fn run(flags: Flags) -> Result<(), String> {
     };
     let server = Arc::new(Server {
         registry: Registry::new(cache, admission, metrics.clone(), flags.registry_settings()),
+        certificate: credentials.serving,
         identity: identity::Identity::new(host.as_ref(), flags.client_ca_file.as_deref(), credentials.own_ca)?,
         audit: flags
             .audit_log_path
@@ -95,12 +119,19 @@ async fn run(flags: Flags) -> Result<(), String> {
         starting: tokio::sync::watch::Sender::new(Some("the store has not been read yet".into())),
         unready: CancellationToken::new(),
         closing: CancellationToken::new(),
+        watch_grace: flags.shutdown_watch_termination_grace_period,
+        limits: limits::Limits::new(
+            flags.max_requests_inflight,
+            flags.max_mutating_requests_inflight,
+            flags.max_watches,
+        ),
         metrics,
         reviews,
     });
     tracing::info!(%address, standalone = host.is_none(), version = env!("CARGO_PKG_VERSION"), "listening");
-    let serving = tokio::spawn(listener::serve(listener, credentials.serving, server.clone()));
-    let working = tokio::spawn(work(server.clone(), flags.etcd_compaction_interval, credentials.kubeconfig));
+    let serving = tokio::spawn(listener::serve(listener, server.clone()));
+    let working =
+        tokio::spawn(work(server.clone(), (stored, store), flags.etcd_compaction_interval, credentials.kubeconfig));
     tokio::select! {
         ended = working => return Err(ended.unwrap_or_else(|error| error.to_string())),
         signalled = await_signal() => signalled?,
@@ -116,15 +147,13 @@ async fn run(flags: Flags) -> Result<(), String> {
     Ok(())
 }
 
-async fn open_store(flags: &Flags, metrics: &Arc<Metrics>) -> Result<Arc<dyn Store>, String> {
-    Ok(match flags.etcd_settings() {
-        Some(settings) => Arc::new(Etcd::connect(&settings, metrics.clone()).await.map_err(|error| error.to_string())?),
-        None => Arc::new(Embedded::open(flags.private_data_dir()?).map_err(|error| error.to_string())?),
-    })
-}
-
 /// Brings the server up and runs its background work. Returns only with a fatal error.
-async fn work(server: Arc<Server>, compaction_interval: Duration, kubeconfig: Option<std::path::PathBuf>) -> String {
+async fn work(
+    server: Arc<Server>,
+    (stored, store): (Arc<dyn Store>, Arc<Encrypted>),
+    compaction_interval: Duration,
+    kubeconfig: Option<std::path::PathBuf>,
+) -> String {
     let (registry, cache) = (&server.registry, server.registry.cache());
     let wait = async |why: String| {
         tracing::warn!("waiting for the store: {why}");
@@ -132,8 +161,8 @@ async fn work(server: Arc<Server>, compaction_interval: Duration, kubeconfig: Op
         tokio::time::sleep(RETRY_PAUSE).await;
     };
     loop {
-        match format::check(cache.store()).await {
-            Ok(()) => break,
+        match format::check(&*stored).await {
+            Ok(_) => break,
             Err(FormatError::Storage(error)) => wait(error.to_string()).await,
             Err(fatal) => return fatal.to_string(),
         }
@@ -165,7 +194,7 @@ async fn work(server: Arc<Server>, compaction_interval: Duration, kubeconfig: Op
                 registry.collect_garbage().await
             }
         };
-        tokio::join!(registry.keep_census(), compaction, collection);
+        tokio::join!(store.keep_current(), registry.keep_census(), compaction, collection);
     };
     tokio::select! {
         ended = follower => format!("the cache stopped following the store: {ended:?}"),

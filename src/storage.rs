@@ -3,28 +3,35 @@
 //! Every committed change has a revision of its own, and revisions only grow. Keys are relative to
 //! the store's prefix. `contract.rs` holds the tests that both stores must pass.
 
+pub(crate) mod backup;
 mod embedded;
+mod encrypted;
 mod etcd;
 pub(crate) mod format;
+mod shifted;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use embedded::Embedded;
-pub(crate) use etcd::{Etcd, EtcdSettings};
+pub(crate) use embedded::socket::{Neighbour, serve as serve_to_neighbours};
+pub(crate) use encrypted::{Encrypted, Keys};
+pub(crate) use etcd::{Etcd, EtcdSettings, EtcdTls};
+pub(crate) use shifted::Shifted;
 
 use crate::meta::ApiError;
 
 pub(crate) type Revision = u64;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub value: Bytes,
     /// When the value was written.
     pub revision: Revision,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Swap {
     Committed(Revision),
     /// The key was not as expected. This is how it is.
@@ -48,7 +55,7 @@ pub(crate) struct Batch {
     pub through: Revision,
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum Error {
     #[error("the revision has been compacted")]
     Compacted,
@@ -69,7 +76,7 @@ impl From<Error> for ApiError {
         match error {
             Error::Compacted => Self::expired("The resourceVersion for the provided list is too old."),
             Error::TooLarge => Self::too_large(error),
-            Error::Unavailable(_) => Self::unavailable(error.to_string()),
+            Error::Unavailable(_) => Self::unavailable(error.to_string()).retry_after(1),
             Error::Failed(_) => Self::internal(error),
             // Without Retry-After, or clients would repeat a write that may have happened.
             Error::Unknown(_) => Self::timeout(error),
@@ -110,11 +117,24 @@ pub(crate) async fn scan(
     store: &dyn Store,
     folder: &str,
     at: Revision,
+    visit: impl FnMut(String, Record),
+) -> Result<(), Error> {
+    // '0' follows '/'.
+    scan_between(store, format!("{folder}/"), format!("{folder}0"), at, visit).await
+}
+
+pub(crate) async fn scan_all(store: &dyn Store, at: Revision, visit: impl FnMut(String, Record)) -> Result<(), Error> {
+    scan_between(store, String::new(), char::MAX.into(), at, visit).await
+}
+
+async fn scan_between(
+    store: &dyn Store,
+    mut start: String,
+    end: String,
+    at: Revision,
     mut visit: impl FnMut(String, Record),
 ) -> Result<(), Error> {
     const PAGE: usize = 1000;
-    // '0' follows '/'.
-    let (mut start, end) = (format!("{folder}/"), format!("{folder}0"));
     loop {
         let page = store.range(&start, &end, at, PAGE).await?;
         let next = page.last().filter(|_| page.len() == PAGE).map(|(key, _)| format!("{key}\0"));

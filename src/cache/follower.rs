@@ -19,12 +19,15 @@ impl Cache {
     pub(super) async fn follow(&self) {
         loop {
             if let Err(error) = self.load_all().await {
-                tracing::warn!(%error, "could not load the cache; trying again");
+                if self.trouble.lock().replace(error.to_string()) != Some(error.to_string()) {
+                    tracing::warn!(%error, "could not load the cache; trying again");
+                }
                 sleep(RETRY_PAUSE).await;
                 continue;
             }
+            *self.trouble.lock() = None;
             tokio::select! {
-                () = self.follow_until_compacted() => tracing::warn!("the store was compacted past the cache; loading it anew"),
+                () = self.follow_until_compacted() => tracing::warn!("the store was compacted past the cache, or restored; loading the cache anew"),
                 () = self.rewound.notified() => tracing::warn!("the store's revision went backwards; loading the cache anew"),
             }
         }
@@ -54,6 +57,10 @@ impl Cache {
             }
             tracing::warn!(%error, "the watch on the store broke; resuming it");
             sleep(RETRY_PAUSE).await;
+            // A store that has gone back would accept the watch, and say nothing until it had caught up.
+            if self.store.revision().await.is_ok_and(|latest| latest < self.revision()) {
+                return tracing::warn!("the store's revision went backwards");
+            }
         }
     }
 

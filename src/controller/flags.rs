@@ -69,7 +69,7 @@ pub(super) struct Flags {
     pub leader_elect_lease_duration: Duration,
 
     /// Serve /healthz, /readyz and /metrics here, in plain HTTP
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
     pub metrics_bind_address: Option<SocketAddr>,
     /// The form of log lines. RUST_LOG sets their level
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
@@ -94,6 +94,15 @@ pub(super) enum Controller {
     Machine,
     #[value(alias = "nodelink")]
     Node,
+}
+
+/// Also without brackets around an IPv6 address, which is how a pod's comes, and without any address.
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let parse = |(ip, port): (&str, &str)| {
+        let ip = if ip.is_empty() { "0.0.0.0" } else { ip.trim_matches(['[', ']']) };
+        Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?))
+    };
+    text.rsplit_once(':').and_then(parse).ok_or_else(|| "must be an IP address and a port".into())
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {

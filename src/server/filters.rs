@@ -1,5 +1,5 @@
-//! What every request passes, in order: authentication, impersonation, authorization, a time limit,
-//! and on the way out warnings, metrics and audit.
+//! What every request passes, in order: a time limit, authentication, impersonation, the bound on
+//! requests in flight, authorization, and on the way out warnings, metrics and audit.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use futures::FutureExt;
 use http::HeaderMap;
 
 use super::identity::Peer;
+use super::limits::Place;
 use super::negotiation::{self, Offer};
 use super::request::{RequestInfo, Verb};
 use super::{Server, audit, health, impersonation, reply};
@@ -26,6 +27,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 pub(super) struct Context {
     pub info: Arc<RequestInfo>,
     pub user: Arc<User>,
+    /// Held until the handler returns, or by a watch until it ends.
+    pub place: Option<Arc<Place>>,
     pub notes: Arc<Notes>,
     pub audit: Option<Arc<audit::Event>>,
 }
@@ -40,11 +43,22 @@ pub(super) async fn run(State(server): State<Arc<Server>>, request: Request, nex
     let handle = async {
         let (mut parts, body) = request.into_parts();
         let peer = parts.extensions.remove::<Arc<Peer>>().ok_or_else(ApiError::unauthorized)?;
+        if server.closing.is_cancelled() && !health::is_probe(&info.access) {
+            return Err(ApiError::unavailable("the server is shutting down").retry_after(1));
+        }
         let user = identify(&server, &peer, &parts.headers, &info, audit.as_deref()).await?;
+        // Only resources count, so nothing can crowd out health checks, discovery or the host's probes.
+        let place = info.verb().map(|verb| server.limits.admit(verb, &user).map(Arc::new)).transpose()?;
         let decision = authorize(&server, &user, &info.access).await;
         audit.iter().for_each(|event| event.decided(&decision));
         decision?;
-        parts.extensions.insert(Context { info: info.clone(), user, notes: notes.clone(), audit: audit.clone() });
+        parts.extensions.insert(Context {
+            info: info.clone(),
+            user,
+            place,
+            notes: notes.clone(),
+            audit: audit.clone(),
+        });
         Ok(next.run(Request::from_parts(parts, body)).await)
     };
     // For a watch this bounds only the time until its headers.

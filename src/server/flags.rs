@@ -1,16 +1,17 @@
 //! The command line. Where the Go API servers have a flag for something, it has their name.
 
 use std::net::IpAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgAction, Parser};
 
+use super::certificates::CertificateFlags;
+use super::commands::Command;
 use super::openapi;
+use super::store::StorageFlags;
 use crate::program::LogFormat;
 use crate::registry::Settings;
-use crate::storage::EtcdSettings;
 
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
@@ -18,34 +19,21 @@ const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccou
 #[derive(Parser)]
 #[command(name = "cluster-apiserver", version, args_override_self = true)]
 pub(super) struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     /// The host cluster, which decides identity, access and admission. In a pod, the default is its service account
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// Run without a host, even in a pod
     #[arg(long, conflicts_with = "kubeconfig")]
     standalone: bool,
 
-    /// Store objects in this etcd, and not in the data folder
-    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
-    etcd_servers: Vec<String>,
-    /// The prefix of this server's keys in etcd
-    #[arg(long, value_name = "PREFIX", default_value = "/cluster-apiserver")]
-    etcd_prefix: String,
-    /// The CA of etcd's certificates
-    #[arg(long, value_name = "FILE", requires = "etcd_servers")]
-    etcd_cafile: Option<PathBuf>,
-    /// The client certificate for etcd
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_keyfile", "etcd_servers"])]
-    etcd_certfile: Option<PathBuf>,
-    /// The key of that certificate
-    #[arg(long, value_name = "FILE", requires = "etcd_certfile")]
-    etcd_keyfile: Option<PathBuf>,
+    #[command(flatten)]
+    pub storage: StorageFlags,
     /// How often to compact either store's history; 0 never does
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub etcd_compaction_interval: Duration,
-    /// Where the embedded store and the server's own CA are kept
-    #[arg(long, value_name = "FOLDER", default_value = "cluster-apiserver-data")]
-    data_dir: PathBuf,
 
     /// The address to listen on
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
@@ -59,12 +47,26 @@ pub(super) struct Flags {
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     pub tls_private_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub certificates: CertificateFlags,
     /// The CA of users' client certificates, in place of the one that the host publishes
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,
     /// How long to go on serving, unready, after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
     pub shutdown_delay_duration: Duration,
+    /// The time after that over which watches are ended, so that their clients do not all return at once
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub shutdown_watch_termination_grace_period: Duration,
+    /// The most gets and lists in flight; 0 is no limit
+    #[arg(long, value_name = "COUNT", default_value_t = 400)]
+    pub max_requests_inflight: u32,
+    /// The most writes in flight; 0 is no limit
+    #[arg(long, value_name = "COUNT", default_value_t = 200)]
+    pub max_mutating_requests_inflight: u32,
+    /// The most open watches; 0 is no limit
+    #[arg(long, value_name = "COUNT", default_value_t = 10_000)]
+    pub max_watches: u32,
 
     /// Refuse provider values that no ProviderDefinition recognises
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
@@ -80,7 +82,7 @@ pub(super) struct Flags {
     #[arg(long, requires = "audit_log_path")]
     pub audit_log_bodies: bool,
     /// The form of log lines. RUST_LOG sets their level
-    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
     pub logging_format: LogFormat,
     /// Print an OpenAPI document and exit
     #[arg(long, value_name = "VERSION", value_enum)]
@@ -94,26 +96,10 @@ impl Flags {
         self.kubeconfig.is_some() || (!self.standalone && in_pod())
     }
 
-    pub fn etcd_settings(&self) -> Option<EtcdSettings> {
-        (!self.etcd_servers.is_empty()).then(|| EtcdSettings {
-            endpoints: self.etcd_servers.clone(),
-            prefix: self.etcd_prefix.clone(),
-            ca_file: self.etcd_cafile.clone(),
-            identity_files: self.etcd_certfile.clone().zip(self.etcd_keyfile.clone()),
-        })
-    }
-
     pub fn registry_settings(&self) -> Settings {
         Settings {
             require_provider_definition: self.require_provider_definition,
             machine_status_on_update: self.machine_status_on_update,
         }
-    }
-
-    /// The data folder, made on first use and for its owner only.
-    pub fn private_data_dir(&self) -> Result<&Path, String> {
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data_dir);
-        made.map(|()| self.data_dir.as_path())
-            .map_err(|error| format!("--data-dir {}: {error}", self.data_dir.display()))
     }
 }

@@ -69,11 +69,8 @@ async fn await_start(server: &Server) -> Result<(), ApiError> {
     if server.starting.borrow().is_some() {
         let _ = tokio::time::timeout(START_WAIT, server.starting.subscribe().wait_for(Option::is_none)).await;
     }
-    server
-        .starting
-        .borrow()
-        .as_ref()
-        .map_or(Ok(()), |why| Err(ApiError::unavailable(format!("the server is starting: {why}"))))
+    let why = server.starting.borrow().clone().map(|why| server.registry.cache().trouble().unwrap_or(why));
+    why.map_or(Ok(()), |why| Err(ApiError::unavailable(format!("the server is starting: {why}")).retry_after(1)))
 }
 
 struct Exchange<'a> {

@@ -72,7 +72,7 @@ async fn check(server: &Server, name: &str) -> Result<(), String> {
             Ok(answer) => answer.map(drop).map_err(|error| error.to_string()),
             Err(_) => Err(format!("the store did not answer within {STORE_TIMEOUT:?}")),
         },
-        "cache" => server.starting.borrow().clone().map_or(Ok(()), Err),
+        "cache" => server.registry.cache().trouble().or(server.starting.borrow().clone()).map_or(Ok(()), Err),
         "authentication" => server.identity.readiness(),
         "shutdown" if server.unready.is_cancelled() => Err("the server is shutting down".into()),
         _ => Ok(()),

@@ -15,7 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 
-use super::tls;
+use super::reload::reloading;
 use crate::host::{AuthenticationConfig, FrontProxy, Host, Mirror, Reviews};
 use crate::meta::{ApiError, User};
 
@@ -73,7 +73,7 @@ impl Identity {
             Some(_) => Ok(String::from_utf8_lossy(pem).into_owned()),
             None => Err("there is no certificate in PEM".to_owned()),
         };
-        let from_flag = client_ca_file.map(|path| tls::reloading([path], load)).transpose()?;
+        let from_flag = client_ca_file.map(|path| reloading([path], load)).transpose()?;
         Ok(Self {
             published: host.map(Host::authentication_config),
             nothing_published: Arc::default(),

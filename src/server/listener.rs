@@ -14,38 +14,48 @@ use tokio_util::task::TaskTracker;
 use tower::Service;
 
 use super::identity::Peer;
-use super::tls::{self, ServingCertificate};
-use super::{Server, routes};
+use super::{Server, routes, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
 const HEADER_BYTES: u32 = 1 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// The host sends all its users' requests and watches down one connection.
-const STREAMS: u32 = 10_000;
+const STREAMS: u32 = 20_000;
+const LATE_CONNECTION: Duration = Duration::from_millis(500);
 /// Within the 30 s that a pod has by default.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Returns when the server is closing and its requests have drained.
-pub(super) async fn serve(listener: TcpListener, certificate: Arc<ServingCertificate>, server: Arc<Server>) {
+pub(super) async fn serve(listener: TcpListener, server: Arc<Server>) {
     let (acceptor, router) =
-        (TlsAcceptor::from(Arc::new(tls::server_config(certificate))), routes::router(server.clone()));
+        (TlsAcceptor::from(Arc::new(tls::server_config(server.certificate.clone()))), routes::router(server.clone()));
     let connections = TaskTracker::new();
-    while let Some(accepted) = server.closing.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, address)) => {
-                drop(connections.spawn(connection(socket, address, acceptor.clone(), router.clone(), server.clone())))
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
+    // The listener goes last, so that a caller who comes late is told to try again, and not cut off.
+    let accept = async {
+        loop {
+            match listener.accept().await {
+                Ok((socket, address)) => {
+                    let serve = connection(socket, address, acceptor.clone(), router.clone(), server.clone());
+                    drop(if server.closing.is_cancelled() { tokio::spawn(serve) } else { connections.spawn(serve) });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
             }
         }
-    }
-    drop(listener);
-    connections.close();
-    if tokio::time::timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
-        tracing::warn!(connections = connections.len(), "closing connections that did not drain");
+    };
+    let drain = async {
+        server.closing.cancelled().await;
+        connections.close();
+        if tokio::time::timeout(DRAIN_TIMEOUT.max(server.watch_grace), connections.wait()).await.is_err() {
+            tracing::warn!(connections = connections.len(), "closing connections that did not drain");
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = drain => {}
     }
 }
 
@@ -79,9 +89,15 @@ async fn connection(
         // Many of the host's users can hang up at once, which must not cost the others their connection.
         .max_pending_accept_reset_streams(STREAMS as usize);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let closing = async {
+        // A connection that comes late gets the time for one answer.
+        let is_late = server.closing.is_cancelled();
+        server.closing.cancelled().await;
+        tokio::time::sleep(if is_late { LATE_CONNECTION } else { Duration::ZERO }).await
+    };
     let ended = tokio::select! {
         ended = &mut connection => ended,
-        () = server.closing.cancelled() => {
+        () = closing => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

@@ -1,9 +1,8 @@
 //! The TLS side of a connection. A client certificate is requested, not required, and the handshake
 //! proves only that the client has its key: `identity` decides what it is worth, for each request.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use rustls::client::danger::HandshakeSignatureValid;
@@ -15,7 +14,8 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
 
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+use super::reload::reloading;
+
 const VERSION_ONE: &str = "is an X.509 version 1 certificate, which is not supported; reissue it as version 3, \
                            for example by giving it an extendedKeyUsage";
 
@@ -31,46 +31,17 @@ pub(super) fn server_config(certificate: Arc<ServingCertificate>) -> ServerConfi
     config
 }
 
-/// Loads files now, and again whenever they change. A change that does not load leaves the last good value.
-pub(super) fn reloading<T: Send + Sync + 'static, const N: usize>(
-    paths: [&Path; N],
-    load: fn([&[u8]; N]) -> Result<T, String>,
-) -> Result<Arc<ArcSwap<T>>, String> {
-    let paths = paths.map(PathBuf::from);
-    let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" and ");
-    let read =
-        move || paths.iter().map(std::fs::read).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string());
-    let digest = move |files: &Result<Vec<Vec<u8>>, String>| {
-        load(files.as_ref().map(|files| std::array::from_fn(|index| &files[index][..]))?)
-    };
-    let mut seen = read();
-    let current = Arc::new(ArcSwap::from_pointee(digest(&seen).map_err(|why| format!("{names}: {why}"))?));
-    let shared = current.clone();
-    std::thread::spawn(move || {
-        loop {
-            std::thread::sleep(RELOAD_INTERVAL);
-            let files = read();
-            if files != seen {
-                match digest(&files).map(|value| shared.store(Arc::new(value))) {
-                    Ok(()) => tracing::info!(files = names, "reloaded"),
-                    Err(why) => tracing::warn!(
-                        files = names,
-                        why,
-                        "changed but cannot be loaded; the former content stays in use"
-                    ),
-                }
-                seen = files;
-            }
-        }
-    });
-    Ok(current)
-}
-
 /// The one certificate, served whatever name the client asks for.
 #[derive(Debug)]
-pub(super) struct ServingCertificate(Arc<ArcSwap<CertifiedKey>>);
+pub(super) struct ServingCertificate(pub Arc<ArcSwap<CertifiedKey>>);
 
 impl ServingCertificate {
+    pub fn seconds_left(&self) -> i64 {
+        let pair = self.0.load();
+        let parsed = pair.cert.first().and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok());
+        parsed.map_or(0, |(_, leaf)| leaf.validity().not_after.timestamp() - jiff::Timestamp::now().as_second())
+    }
+
     pub fn from_files(certificate: &Path, key: &Path) -> Result<Arc<Self>, String> {
         reloading([certificate, key], key_pair).map(|current| Arc::new(Self(current)))
     }
@@ -86,7 +57,7 @@ impl ResolvesServerCert for ServingCertificate {
     }
 }
 
-fn key_pair([certificate, key]: [&[u8]; 2]) -> Result<CertifiedKey, String> {
+pub(super) fn key_pair([certificate, key]: [&[u8]; 2]) -> Result<CertifiedKey, String> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(certificate)
         .collect::<Result<_, _>>()
         .map_err(|_| "the certificate is not PEM")?;

@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tokio_util::sync::WaitForCancellationFutureOwned;
 
 use super::Server;
 use super::filters::Context;
+use super::limits::Place;
 use super::render::{CHUNK_BYTES, Renderer, write_json};
 use super::reply::{JSON, reply};
 use crate::cache::{Entry, EventType, Watch};
@@ -44,8 +46,10 @@ pub(super) async fn respond(
     let deadline = Instant::now()
         + options.timeout.map_or_else(|| SHORTEST_DEFAULT.mul_f64(1.0 + fastrand::f64()), |asked| asked.min(LONGEST));
     let (_held, sent) = server.metrics.watch(context.info.labels());
+    let (closing, grace) = (server.closing.clone(), server.watch_grace.mul_f64(fastrand::f64()));
     let mut stream = Stream {
-        closing: Box::pin(server.closing.clone().cancelled_owned()),
+        closing: Box::pin(closing.cancelled_owned().then(move |()| tokio::time::sleep(grace))),
+        _place: context.place.clone(),
         versions: context.info.query.all("providerVersion"),
         initial: initial.into_iter(),
         alarm: Box::pin(sleep_until(deadline)),
@@ -80,11 +84,12 @@ struct Stream {
     deadline: Instant,
     /// For the next bookmark, or for the deadline.
     alarm: Pin<Box<Sleep>>,
-    closing: Pin<Box<WaitForCancellationFutureOwned>>,
+    closing: BoxFuture<'static, ()>,
     is_first: bool,
     ended: bool,
     sent: Counter,
     _held: Held,
+    _place: Option<Arc<Place>>,
 }
 
 impl Stream {

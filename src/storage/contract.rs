@@ -40,9 +40,7 @@ on_both_stores!(
 
 async fn connect(endpoints: &[&str], prefix: &str) -> Etcd {
     let endpoints = endpoints.iter().map(ToString::to_string).collect();
-    Etcd::connect(&EtcdSettings { endpoints, prefix: prefix.into(), ..Default::default() }, Arc::default())
-        .await
-        .unwrap()
+    Etcd::connect(EtcdSettings { endpoints, prefix: prefix.into(), tls: None }, Arc::default()).await.unwrap()
 }
 
 async fn commit(store: &dyn Store, key: &str, expected: Option<Revision>, value: Option<&str>) -> Revision {

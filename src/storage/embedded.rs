@@ -3,6 +3,8 @@
 //! One thread writes. It commits all the writes that are waiting in one transaction, so that they
 //! share one `fsync`, each with a revision of its own.
 
+mod file;
+pub(super) mod socket;
 mod tables;
 
 use std::path::Path;
@@ -10,21 +12,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use redb::{Database, DatabaseError};
+use redb::Database;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{Batch, Error, Feed, Record, Revision, Store, Swap};
+use file::File;
 use tables::Write;
 
-const FILE: &str = "store.redb";
-/// Reads are served by the cache above, so the file needs little of its own.
-const PAGE_CACHE_BYTES: usize = 8 << 20;
 const MOST_WRITES_PER_COMMIT: usize = 256;
 
 type Queued = (Write, oneshot::Sender<Result<Swap, Error>>);
 
 pub(crate) struct Embedded {
-    database: Arc<Database>,
+    database: Arc<File>,
     writes: mpsc::Sender<Queued>,
     /// Published after a commit and before its writers hear of it.
     revision: watch::Receiver<Revision>,
@@ -32,32 +32,43 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let path = folder.join(FILE);
-        let failed = |why: &dyn std::fmt::Display| Error::Failed(format!("cannot open {}: {why}", path.display()));
-        let database =
-            Database::builder().set_cache_size(PAGE_CACHE_BYTES).create(&path).map_err(|error| match error {
-                DatabaseError::DatabaseAlreadyOpen => failed(&"another process is using it"),
-                other => failed(&other),
-            })?;
-        let (published, revision) = watch::channel(tables::create(&database).map_err(|error| failed(&error))?);
+        let (database, latest) = File::open(folder)?;
+        let (published, revision) = watch::channel(latest);
         let (database, (writes, queue)) = (Arc::new(database), mpsc::channel(MOST_WRITES_PER_COMMIT));
         let shared = database.clone();
         let writer = std::thread::Builder::new().name("store-writer".into());
-        writer.spawn(move || write_forever(shared, queue, published)).map_err(|error| failed(&error))?;
+        writer
+            .spawn(move || write_forever(shared, queue, published))
+            .map_err(|error| Error::Failed(error.to_string()))?;
         Ok(Self { database, writes, revision })
+    }
+
+    pub fn exists_in(folder: &Path) -> bool {
+        File::exists_in(folder)
     }
 }
 
-fn write_forever(database: Arc<Database>, mut queue: mpsc::Receiver<Queued>, published: watch::Sender<Revision>) {
+fn write_forever(database: Arc<File>, mut queue: mpsc::Receiver<Queued>, published: watch::Sender<Revision>) {
     let mut waiting = Vec::new();
     while queue.blocking_recv_many(&mut waiting, MOST_WRITES_PER_COMMIT) > 0 {
         let (writes, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-        let outcomes = match tables::commit(&database, &writes) {
+        let outcomes = match database.with(|database| tables::commit(database, &writes)) {
             Ok((revision, outcomes)) => {
                 published.send_replace(revision);
                 outcomes.into_iter().map(Ok).collect()
             }
-            Err(error) => writes.iter().map(|_| Err(error.clone())).collect::<Vec<_>>(),
+            Err(error) => {
+                let before = *published.borrow();
+                let error = match (
+                    database.reopen().inspect(|latest| published.send_modify(|known| *known = *latest)),
+                    error,
+                ) {
+                    // The file shows that nothing was committed.
+                    (Ok(latest), Error::Unknown(why)) if latest == before => Error::Failed(why),
+                    (_, error) => error,
+                };
+                writes.iter().map(|_| Err(error.clone())).collect::<Vec<_>>()
+            }
         };
         for (reply, outcome) in replies.into_iter().zip(outcomes) {
             // A writer that has gone away needs no answer.
@@ -67,11 +78,11 @@ fn write_forever(database: Arc<Database>, mut queue: mpsc::Receiver<Queued>, pub
 }
 
 async fn blocking<T: Send + 'static>(
-    database: &Arc<Database>,
+    database: &Arc<File>,
     work: impl FnOnce(&Database) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     let database = database.clone();
-    tokio::task::spawn_blocking(move || work(&database)).await.map_err(|error| Error::Failed(error.to_string()))?
+    tokio::task::spawn_blocking(move || database.with(work)).await.map_err(|error| Error::Failed(error.to_string()))?
 }
 
 fn stopped() -> Error {
@@ -105,7 +116,7 @@ impl Store for Embedded {
 }
 
 struct LogFeed {
-    database: Arc<Database>,
+    database: Arc<File>,
     latest: watch::Receiver<Revision>,
     after: Revision,
     with_previous: bool,

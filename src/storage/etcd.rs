@@ -1,43 +1,37 @@
 //! The store in etcd.
-//!
-//! etcd-client balances over endpoints but does not fail over, so there is a client for each
-//! member, and all calls go to one until it fails.
 
 mod feed;
+mod members;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use bytes::Bytes;
-use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, KeyValue, KvClient, ResponseHeader,
-    TlsOptions, Txn, TxnOp, TxnOpResponse,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse, TxnResponse};
 use tonic::Code;
 
 use super::{Error, Feed, Record, Revision, Store, Swap};
 use crate::meta::with_causes;
 use crate::metrics::Metrics;
+use members::{Member, Members, Policy};
 
-/// A member that is silent for the sum of these is given up, which fails its calls and its watch.
-const PING_INTERVAL: Duration = Duration::from_secs(6);
-const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 const RANGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Long enough for an election, during which every member refuses.
-const RETRY_WINDOW: Duration = Duration::from_secs(4);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, Default)]
 pub(crate) struct EtcdSettings {
     pub endpoints: Vec<String>,
     pub prefix: String,
-    pub ca_file: Option<PathBuf>,
+    /// New connections follow its changes.
+    pub tls: Option<Arc<ArcSwap<EtcdTls>>>,
+}
+
+/// In PEM.
+pub(crate) struct EtcdTls {
+    pub ca: Vec<u8>,
     /// The certificate and its key.
-    pub identity_files: Option<(PathBuf, PathBuf)>,
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 pub(crate) struct Etcd {
@@ -47,107 +41,30 @@ pub(crate) struct Etcd {
     metrics: Arc<Metrics>,
 }
 
-struct Members {
-    all: Vec<Member>,
-    preferred: AtomicUsize,
-}
-
-#[derive(Clone)]
-struct Member {
-    index: usize,
-    endpoint: String,
-    client: Client,
-    kv: KvClient,
-}
-
-impl Members {
-    fn preferred(&self) -> &Member {
-        &self.all[self.preferred.load(Ordering::Relaxed)]
-    }
-
-    /// Moves on from a member, unless another call has done so already.
-    fn avoid(&self, index: usize) {
-        let _ =
-            self.preferred.compare_exchange(index, (index + 1) % self.all.len(), Ordering::Relaxed, Ordering::Relaxed);
-    }
-}
-
 impl Etcd {
     /// Connects lazily: this fails only on bad settings.
-    pub async fn connect(settings: &EtcdSettings, metrics: Arc<Metrics>) -> Result<Self, Error> {
-        let mut all = Vec::new();
-        for (index, endpoint) in settings.endpoints.iter().enumerate() {
-            let client = Client::connect([endpoint], Some(connect_options(settings, endpoint)?)).await;
-            let client =
-                client.map_err(|error| Error::Failed(format!("etcd endpoint {endpoint}: {}", with_causes(&error))))?;
-            let kv = client.kv_client().max_decoding_message_size(usize::MAX);
-            all.push(Member { index, endpoint: endpoint.clone(), client, kv });
-        }
-        let members = Arc::new(Members { all, preferred: AtomicUsize::new(0) });
+    pub async fn connect(settings: EtcdSettings, metrics: Arc<Metrics>) -> Result<Self, Error> {
+        let members = Arc::new(Members::new(settings.endpoints, settings.tls).await?);
         Ok(Self { members, prefix: format!("{}/", settings.prefix.trim_end_matches('/')), metrics })
     }
 
-    /// Tries one member after another. Also says whether a failed try may have taken effect.
     async fn call<T, F>(
         &self,
         operation: &'static str,
-        limit: Duration,
+        policy: Policy<T>,
         request: impl Fn(&Member) -> F,
     ) -> (Result<T, Error>, bool)
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let (started, mut tries, mut in_doubt) = (Instant::now(), 0, false);
-        let outcome = loop {
-            let member = self.members.preferred();
-            let error = match tokio::time::timeout(limit, request(member)).await {
-                Ok(Ok(reply)) => break Ok(reply),
-                Ok(Err(error)) => classify(&member.endpoint, &error),
-                Err(_) => Error::Unknown(format!("etcd at {} did not answer within {limit:?}", member.endpoint)),
-            };
-            in_doubt |= matches!(error, Error::Unknown(_));
-            let (Error::Unknown(why) | Error::Unavailable(why)) = error else { break Err(error) };
-            self.members.avoid(member.index);
-            tries += 1;
-            if tries % self.members.all.len() == 0 {
-                if started.elapsed() > RETRY_WINDOW {
-                    break Err(Error::Unavailable(why));
-                }
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-        };
-        self.metrics.storage_call(operation, started.elapsed(), outcome.is_ok());
-        (outcome, in_doubt)
+        let (started, outcome) = (Instant::now(), self.members.call(policy, request).await);
+        self.metrics.storage_call(operation, started.elapsed(), outcome.0.is_ok());
+        outcome
     }
 
     fn key(&self, key: &str) -> String {
         [&self.prefix, key].concat()
     }
-}
-
-fn connect_options(settings: &EtcdSettings, endpoint: &str) -> Result<ConnectOptions, Error> {
-    let read = |path: &PathBuf| {
-        std::fs::read(path).map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))
-    };
-    let options = ConnectOptions::new()
-        .with_connect_timeout(PING_TIMEOUT)
-        .with_keep_alive(PING_INTERVAL, PING_TIMEOUT)
-        .with_keep_alive_while_idle(false)
-        // A member that is cut off from the others would otherwise keep a watch open and silent.
-        .with_require_leader(true);
-    let has_files = settings.ca_file.is_some() || settings.identity_files.is_some();
-    if endpoint.starts_with("http://") || !(has_files || endpoint.starts_with("https://")) {
-        return Ok(options);
-    }
-    let ca = settings
-        .ca_file
-        .as_ref()
-        .ok_or_else(|| Error::Failed(format!("etcd endpoint {endpoint} needs --etcd-cafile")))?;
-    let mut tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?));
-    if let Some((certificate, key)) = &settings.identity_files {
-        tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
-    }
-    Ok(options.with_tls(tls))
 }
 
 fn classify(endpoint: &str, error: &etcd_client::Error) -> Error {
@@ -159,6 +76,8 @@ fn classify(endpoint: &str, error: &etcd_client::Error) -> Error {
     let says = |words: &[&str]| words.iter().any(|word| why.contains(word));
     match status.code() {
         Code::OutOfRange if says(&["compacted"]) => Error::Compacted,
+        // As after a restore to an earlier revision.
+        Code::OutOfRange if says(&["future revision"]) => Error::Compacted,
         _ if says(&["request is too large", "larger than max"]) => Error::TooLarge,
         _ if says(&["database space exceeded"]) => {
             Error::Failed(format!("{why}; defragment etcd or raise its quota, then run `etcdctl alarm disarm`"))
@@ -192,7 +111,7 @@ impl Store for Etcd {
             let (mut kv, key) = (member.kv.clone(), self.prefix.clone());
             async move { kv.get(key, None).await }
         };
-        Ok(revision_of(self.call("getCurrentResourceVersion", CALL_TIMEOUT, request).await.0?.header()))
+        Ok(revision_of(self.call("getCurrentResourceVersion", Policy::read(CALL_TIMEOUT), request).await.0?.header()))
     }
 
     async fn range(&self, start: &str, end: &str, at: Revision, limit: usize) -> Result<Vec<(String, Record)>, Error> {
@@ -201,7 +120,7 @@ impl Store for Etcd {
             let (mut kv, start, options) = (member.kv.clone(), self.key(start), options.clone());
             async move { kv.get(start, Some(options)).await }
         };
-        let reply = self.call("list", RANGE_TIMEOUT, request).await.0?;
+        let reply = self.call("list", Policy::read(RANGE_TIMEOUT), request).await.0?;
         Ok(reply.kvs().iter().filter_map(|pair| Some((relative_key(pair, &self.prefix)?, record(pair)))).collect())
     }
 
@@ -224,10 +143,22 @@ impl Store for Etcd {
         } else {
             "update"
         };
-        // Repeating the comparison is safe: at most one try can pass it. But if a later try fails
-        // it, the change that it found may be an earlier try's.
-        match self.call(operation, CALL_TIMEOUT, request).await {
+        // Of several tries at one revision, at most one can pass. But a key can be absent twice, so a
+        // create that was held up could bring back what another try made and somebody deleted.
+        let policy = Policy { limit: CALL_TIMEOUT, is_repeatable: expected.is_some(), settles: TxnResponse::succeeded };
+        let seek_live_member = async {
+            tokio::time::sleep(CALL_TIMEOUT / 3).await;
+            let _ = self.revision().await;
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.call(operation, policy, request) => outcome,
+            never = seek_live_member, if expected.is_none() => never,
+        };
+        match outcome {
             (Ok(reply), _) if reply.succeeded() => Ok(Swap::Committed(revision_of(reply.header()))),
+            // The change that this try found may be an earlier try's.
             (Ok(_), true) => Err(Error::Unknown("an etcd member failed while it was handling the write".into())),
             (Err(error), true) => Err(Error::Unknown(error.to_string())),
             (reply, false) => Ok(Swap::Stale(match reply?.op_responses().pop() {
@@ -239,9 +170,9 @@ impl Store for Etcd {
 
     async fn watch(&self, after: Revision, with_previous: bool) -> Result<Box<dyn Feed>, Error> {
         let open = |member: &Member| {
-            feed::EtcdFeed::open(self.members.clone(), member.index, &self.prefix, after, with_previous)
+            feed::EtcdFeed::open(self.members.clone(), member.clone(), &self.prefix, after, with_previous)
         };
-        Ok(Box::new(self.call("watch", CALL_TIMEOUT, open).await.0?))
+        Ok(Box::new(self.call("watch", Policy::read(CALL_TIMEOUT), open).await.0?))
     }
 
     async fn compact(&self, revision: Revision) -> Result<(), Error> {
@@ -249,7 +180,7 @@ impl Store for Etcd {
             let mut kv = member.kv.clone();
             async move { kv.compact(revision as i64, None).await }
         };
-        match self.call("compact", RANGE_TIMEOUT, request).await.0 {
+        match self.call("compact", Policy::read(RANGE_TIMEOUT), request).await.0 {
             // Another replica has been there.
             Ok(_) | Err(Error::Compacted) => Ok(()),
             Err(error) => Err(error),

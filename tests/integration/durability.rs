@@ -83,11 +83,7 @@ fn stored_values_are_plain_json_beside_a_marker_and_a_newer_marker_stops_the_ser
     let flags = ["--etcd-servers", &etcd.url, "--etcd-prefix=/fleet"];
     let mut server = Server::standalone(&flags);
     let created = server.admin.create(&at("a", "machines"), &machine("m"));
-    let stored = |key: &str| {
-        let reply =
-            block_on(async { etcd_client::Client::connect([&etcd.url], None).await?.get(key, None).await }).unwrap();
-        serde_json::from_slice::<Value>(reply.kvs()[0].value()).unwrap()
-    };
+    let stored = |key: &str| serde_json::from_slice::<Value>(&etcd.get(key)).unwrap();
     assert_eq!(stored("/fleet/machines/a/m"), with(&created, json!({"metadata": {"resourceVersion": null}})));
     assert_eq!(stored("/fleet/format"), json!({"version": 1}));
 

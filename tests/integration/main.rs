@@ -2,11 +2,14 @@
 
 mod admission;
 mod apply;
+mod backup;
+mod chart;
 mod collector;
 mod controllers;
 mod differential;
 mod documents;
 mod durability;
+mod encryption;
 mod hosted;
 mod identity;
 mod operations;

@@ -1,7 +1,5 @@
 //! Health, metrics, logs, audit and shutdown.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -74,15 +72,50 @@ fn audit_events_name_the_object_and_hold_a_body_only_on_request() {
 fn on_sigterm_it_is_unready_serves_on_and_then_ends_watches_cleanly() {
     let mut server = Server::standalone(&["--shutdown-delay-duration=6s"]);
     let mut watch = server.admin.watch(&at("a", "machines"), "");
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -TERM {}", server.process.child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
+    server.process.signal("TERM");
     eventually("it is unready", || server.admin.get("/readyz").text.contains("[-]shutdown failed"));
     server.admin.create(&at("a", "machines"), &machine("late"));
     assert_eq!(watch.summary(2), ["ADDED late"]);
+    assert!(server.process.child.wait().unwrap().success());
+}
+
+#[test]
+fn one_user_cannot_take_every_place_in_flight() {
+    let (host, machines) = (&Cluster::shared().host, at("default", "machines"));
+    let server =
+        Server::hosted(host, &["--max-mutating-requests-inflight=10", "--max-requests-inflight=1", "--max-watches=5"]);
+    let greedy = host.client(server.port, "greedy", Some("system:masters"));
+    let stalled: Vec<_> = (0..20).map(|_| greedy.stall(&machines)).collect();
+    eventually("all but its share are refused", || {
+        stalled.iter().filter(|request| request.is_finished()).count() == 12
+    });
+    let refusal = greedy.post(&machines, &machine("m"));
+    assert!(
+        refusal.refused(429, "--max-mutating-requests-inflight")["reason"] == "TooManyRequests"
+            && refusal.headers["retry-after"] == "1"
+    );
+    server.admin.create(&machines, &machine("m"));
+    assert_eq!(["/readyz", "/apis", API, &machines].map(|path| greedy.get(path).code), [200; 4]);
+
+    let watches: Vec<_> = (0..4).map(|_| greedy.watch(&machines, "")).collect();
+    greedy.get(&format!("{machines}?watch=true")).refused(429, "--max-watches");
+    assert_eq!(server.admin.watch(&machines, "").summary(1), ["ADDED m"]);
+    drop((stalled, watches));
+    eventually("the places are free again", || greedy.post(&machines, &machine("n")).code == 201);
+    eventually("and those of watches", || greedy.watch(&machines, "").next().is_some());
+}
+
+#[test]
+fn while_requests_drain_new_ones_are_told_to_try_again() {
+    let mut server = Server::standalone(&[]);
+    let (running, late) = (server.admin.stall(&at("a", "machines")), server.new_admin());
+    eventually("it is in flight", || server.admin.get("/metrics").text.contains("request_kind=\"mutating\"} 1"));
+    server.process.signal("TERM");
+    eventually("a new request is refused", || {
+        let reply = late.get(API);
+        reply.code == 503 && reply.headers["retry-after"] == "1"
+    });
+    assert!(!running.is_finished());
+    drop(running);
     assert!(server.process.child.wait().unwrap().success());
 }

@@ -1,5 +1,6 @@
 //! What the tests are built from.
 
+mod balancer;
 mod client;
 mod controller;
 mod fleet;
@@ -7,12 +8,14 @@ mod gate;
 mod host;
 mod kubectl;
 mod pki;
+mod pods;
 mod server;
 mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use balancer::Balancer;
 pub use client::{APPLY, Client, JSON_PATCH, Reply, STRATEGIC, block_on};
 pub use controller::Controller;
 pub use fleet::*;
@@ -20,12 +23,15 @@ pub use gate::Gate;
 pub use host::{Cluster, Host};
 pub use kubectl::Kubectl;
 pub use pki::{Authority, base64};
+pub use pods::Pods;
 use serde_json::{Value, json};
 pub use server::Server;
 pub use webhook::Webhook;
 
 use crate::process::PATIENCE;
 
+pub const SYSTEM: &str = "cluster-api-system";
+pub const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.cluster.k8s.io";
 pub const API: &str = "/apis/cluster.k8s.io/v1alpha1";
 pub const DEFINITIONS: &str = "/apis/cluster.k8s.io/v1alpha1/providerdefinitions";
 pub const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -48,6 +54,19 @@ pub fn with(base: &Value, changes: Value) -> Value {
 
 pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
+}
+
+pub fn documents(text: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(text).unwrap()
+}
+
+/// Where an object of any kind is created.
+pub fn collection_of(object: &Value) -> String {
+    let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+    let root = if version == "v1" { "api" } else { "apis" };
+    let scope =
+        object["metadata"]["namespace"].as_str().map_or(String::new(), |namespace| format!("/namespaces/{namespace}"));
+    format!("/{root}/{version}{scope}/{}", format!("{kind}s").replace("sss", "sses").replace("cys", "cies"))
 }
 
 pub fn bare(kind: &str, name: &str) -> Value {
@@ -91,4 +110,15 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// The whole response to a GET in plain HTTP, or nothing.
+pub fn plain_get(address: std::net::SocketAddr, path: &str) -> String {
+    use std::io::{Read, Write};
+    let mut text = String::new();
+    let _ = std::net::TcpStream::connect(address).and_then(|mut socket| {
+        write!(socket, "GET {path} HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut text)
+    });
+    text
 }

@@ -42,6 +42,10 @@ impl EtcdServer {
         runtime.block_on(async { work(etcd_client::Client::connect([&self.url], None).await?).await }).unwrap()
     }
 
+    pub fn get(&self, key: &str) -> Vec<u8> {
+        self.with_client(async |mut client| client.get(key, None).await).kvs()[0].value().to_vec()
+    }
+
     pub fn put(&self, key: &str, value: &str) {
         self.with_client(async |mut client| client.put(key, value, None).await);
     }

@@ -56,18 +56,28 @@ fn counter(counters: &impl ReadableTable<&'static str, Revision>, name: &str) ->
     Ok(counters.get(name)?.map_or(FIRST_REVISION, |value| value.value()))
 }
 
-/// Makes the tables of a new file. Returns the latest revision.
-pub(super) fn create(database: &Database) -> Result<Revision, Error> {
-    let transaction = database.begin_write()?;
+fn begin_write(database: &Database) -> Result<redb::WriteTransaction, Error> {
+    let mut transaction = database.begin_write()?;
+    // Otherwise damage to the last commit looks like a crash during it, and it is undone without a word.
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
+}
+
+/// Makes the tables of a new file.
+pub(super) fn create(database: &Database) -> Result<(), Error> {
+    let transaction = begin_write(database)?;
     transaction.open_table(VERSIONS)?;
     transaction.open_table(LOG)?;
-    let latest = counter(&transaction.open_table(COUNTERS)?, LATEST)?;
-    transaction.commit()?;
-    Ok(latest)
+    transaction.open_table(COUNTERS)?;
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn latest(database: &Database) -> Result<Revision, Error> {
+    counter(&database.begin_read()?.open_table(COUNTERS)?, LATEST)
 }
 
 pub(super) fn commit(database: &Database, writes: &[Write]) -> Result<(Revision, Vec<Swap>), Error> {
-    let transaction = database.begin_write()?;
+    let transaction = begin_write(database)?;
     let (mut versions, mut log) = (transaction.open_table(VERSIONS)?, transaction.open_table(LOG)?);
     let mut counters = transaction.open_table(COUNTERS)?;
     let (mut latest, mut outcomes) = (counter(&counters, LATEST)?, Vec::new());
@@ -138,7 +148,7 @@ pub(super) fn changes(
 
 pub(super) fn compact(database: &Database, revision: Revision) -> Result<(), Error> {
     loop {
-        let transaction = database.begin_write()?;
+        let transaction = begin_write(database)?;
         let (mut versions, mut log) = (transaction.open_table(VERSIONS)?, transaction.open_table(LOG)?);
         let mut counters = transaction.open_table(COUNTERS)?;
         let done = counter(&counters, COMPACTED)?;

@@ -5,12 +5,12 @@ use std::sync::{Arc, Once};
 use async_trait::async_trait;
 use etcd_client::{Event, EventType, WatchOptions, WatchStream};
 
-use super::{Members, classify, record, relative_key, revision_of};
+use super::{Member, Members, classify, record, relative_key, revision_of};
 use crate::storage::{Batch, Change, Error, Feed, Revision};
 
 pub(super) struct EtcdFeed {
     members: Arc<Members>,
-    member: usize,
+    member: Member,
     stream: WatchStream,
     prefix: String,
     after: Revision,
@@ -21,12 +21,12 @@ pub(super) struct EtcdFeed {
 impl EtcdFeed {
     pub async fn open(
         members: Arc<Members>,
-        member: usize,
+        member: Member,
         prefix: &str,
         after: Revision,
         with_previous: bool,
     ) -> Result<Self, etcd_client::Error> {
-        let mut client = members.all[member].client.clone();
+        let mut client = member.client.clone();
         let trusts_progress = judge_version(client.status().await?.version());
         // Without sound progress notices, only seeing every key's changes shows how far the watch has come.
         let mut options =
@@ -41,8 +41,8 @@ impl EtcdFeed {
     }
 
     fn broken(&self, error: Option<&etcd_client::Error>, otherwise: &str) -> Error {
-        self.members.avoid(self.member);
-        let endpoint = &self.members.all[self.member].endpoint;
+        self.members.avoid(self.member.index);
+        let endpoint = &self.member.endpoint;
         match error.map(|error| classify(endpoint, error)) {
             Some(Error::Unknown(why)) => Error::Unavailable(why),
             Some(other) => other,
@@ -73,7 +73,15 @@ impl EtcdFeed {
 impl Feed for EtcdFeed {
     async fn next(&mut self) -> Result<Batch, Error> {
         loop {
-            let message = self.stream.message().await.map_err(|error| self.broken(Some(&error), ""))?;
+            let (mut preferred, own) = (self.members.preferred.subscribe(), self.member.index);
+            let message = tokio::select! {
+                biased;
+                message = self.stream.message() => Some(message),
+                // Calls have found this member dead, which the watch would take longer to notice.
+                _ = preferred.wait_for(|index| *index != own) => None,
+            };
+            let message = message.ok_or_else(|| self.broken(None, "another member is in use now"))?;
+            let message = message.map_err(|error| self.broken(Some(&error), ""))?;
             let message = message.ok_or_else(|| self.broken(None, "the stream closed"))?;
             let batch = match message.events() {
                 _ if message.compact_revision() > 0 => return Err(Error::Compacted),
@@ -90,10 +98,6 @@ impl Feed for EtcdFeed {
     }
 
     async fn request_progress(&mut self) -> Result<(), Error> {
-        // Calls have found this member dead, which the watch would take longer to notice.
-        if self.members.preferred().index != self.member {
-            return Err(self.broken(None, "another member is in use now"));
-        }
         if self.trusts_progress {
             self.stream.request_progress().await.map_err(|error| self.broken(Some(&error), ""))?;
         }

@@ -1,7 +1,6 @@
 //! The controllers under kills, lag and rivals.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -152,11 +151,7 @@ fn one_process_leads_and_the_direct_route_works() {
         controller.process.await_port(port);
         controller
     };
-    let get = |port: u16, path: &str| {
-        let (mut socket, mut text) = (std::net::TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| socket.read_to_string(&mut text)).unwrap();
-        text
-    };
+    let get = |port: u16, path: &str| plain_get(([127, 0, 0, 1], port).into(), path);
     let mut first = start(ports[0]);
     admin.create(MACHINES, &machine_of("one", simulated(json!({}))));
     running(admin, "default", 1);

@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
+use axum::body::Body;
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
@@ -29,13 +30,17 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 #[derive(Clone)]
 pub struct Client {
-    inner: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    inner: legacy::Client<HttpsConnector<HttpConnector>, Body>,
     url: String,
     headers: Vec<(String, String)>,
 }
 
 impl Client {
     pub fn new(port: u16, ca: &str, identity: Option<&Identity>) -> Self {
+        Self::expecting("127.0.0.1", port, ca, identity)
+    }
+
+    fn expecting(name: &str, port: u16, ca: &str, identity: Option<&Identity>) -> Self {
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
@@ -50,10 +55,20 @@ impl Client {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http2().wrap_connector(tcp);
+        let name = hyper_rustls::FixedServerNameResolver::new(name.to_owned().try_into().unwrap());
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_only()
+            .with_server_name_resolver(name)
+            .enable_http2()
+            .wrap_connector(tcp);
         let inner = legacy::Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
         Self { inner, url: format!("https://127.0.0.1:{port}"), headers: vec![("user-agent".into(), "tests/1".into())] }
+    }
+
+    /// For a server on another loopback address, whose certificate is for `name`.
+    pub fn at_address(address: std::net::SocketAddr, name: &str, ca: &str) -> Self {
+        Self { url: format!("https://{address}"), ..Self::expecting(name, address.port(), ca, None) }
     }
 
     /// A client that sends one more header.
@@ -74,13 +89,17 @@ impl Client {
         content_type: &str,
         body: String,
     ) -> Option<http::Response<Incoming>> {
+        self.send_body(method, path, content_type, body.into()).await.ok()
+    }
+
+    fn send_body(&self, method: &str, path: &str, content_type: &str, body: Body) -> legacy::ResponseFuture {
         let request = http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url))
             .header("content-type", content_type);
         let request =
             self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
-        self.inner.request(request.body(Full::from(body)).unwrap()).await.ok()
+        self.inner.request(request.body(body).unwrap())
     }
 
     /// The code is 0 if there was no answer.
@@ -93,6 +112,19 @@ impl Client {
                 (String::from_utf8_lossy(&body).into(), serde_json::from_slice(&body).unwrap_or_default());
         }
         reply
+    }
+
+    /// Tries again as client-go does: up to ten times, and only when told to by `Retry-After`.
+    pub fn persist(&self, request: impl Fn(&Self) -> Reply) -> Reply {
+        for _ in 0..10 {
+            let reply = request(self);
+            let Some(seconds) = reply.headers.get("retry-after").filter(|_| reply.code == 429 || reply.code >= 500)
+            else {
+                return reply;
+            };
+            std::thread::sleep(std::time::Duration::from_secs(seconds.to_str().unwrap().parse().unwrap()));
+        }
+        request(self)
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -145,6 +177,15 @@ impl Client {
     #[track_caller]
     pub fn until_gone(&self, path: &str) {
         super::eventually(&format!("{path} is gone"), || self.is_gone(path));
+    }
+
+    /// Sends a write's headers and never its body. It ends when the result is dropped.
+    pub fn stall(&self, path: &str) -> tokio_util::task::AbortOnDropHandle<u16> {
+        let body = Body::from_stream(futures::stream::pending::<Result<Bytes, std::io::Error>>());
+        let reply = self.send_body("POST", path, "application/json", body);
+        tokio_util::task::AbortOnDropHandle::new(
+            RUNTIME.spawn(async { reply.await.map_or(0, |reply| reply.status().as_u16()) }),
+        )
     }
 
     pub fn is_gone(&self, path: &str) -> bool {

@@ -44,10 +44,8 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
 }
 
-/// The path of one of the group's objects.
 pub fn path(object: &Value) -> String {
-    let plural = format!("{}s", object["kind"].as_str().unwrap().to_lowercase()).replace("classs", "classes");
-    format!("{}/{}", at(object["metadata"]["namespace"].as_str().unwrap(), &plural), name(object))
+    format!("{}/{}", super::collection_of(object), name(object))
 }
 
 pub fn node_path(machine: &Value) -> String {

@@ -1,4 +1,4 @@
-//! A real control plane to attach the server to, with the rights of `deploy/rbac.yaml`.
+//! A real control plane to attach the server to, with the rights that the chart gives it.
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::pki::base64;
-use super::{API, Authority, Client, Controller, Kubectl, Server, eventually, repository, with, yaml};
+use super::{
+    API, Authority, Client, Controller, Kubectl, SYSTEM, Server, collection_of, documents, eventually, repository, with,
+};
 use crate::process::etcd::EtcdServer;
 use crate::process::{Process, free_port, program};
 
@@ -24,7 +26,24 @@ pub struct Host {
 }
 
 impl Host {
+    /// With the chart's accounts and roles, and a kubeconfig for `extension` and for `controller`.
     pub fn start(flags: &[&str]) -> Self {
+        let host = Self::bare("kube-apiserver", flags);
+        let kubectl = host.kubectl(host.namespace(SYSTEM));
+        let only = "-s templates/rbac-server.yaml -s templates/rbac-controller.yaml";
+        let values = "--set controller.providers={ssh,simulated} --set controller.trustedNamespaces={any}";
+        let chart = repository("deploy/chart");
+        let rendered = kubectl.attempt("helm", &format!("template a {} {only} {values}", chart.display())).unwrap();
+        for object in documents(&rendered) {
+            eventually("its namespace is there", || host.admin.post(&collection_of(&object), &object).code == 201);
+        }
+        host.write_kubeconfig("extension", json!({"token": host.token(SYSTEM, "cluster-apiserver")}));
+        host.write_kubeconfig("controller", json!({"token": host.token(SYSTEM, "cluster-controller")}));
+        host
+    }
+
+    /// A flag with an empty value takes the usual one away.
+    pub fn bare(apiserver: &str, flags: &[&str]) -> Self {
         let (folder, etcd, port) = (tempfile::tempdir().unwrap(), EtcdServer::start(), free_port());
         let (ca, proxy_ca) = (Authority::new("host-ca"), Authority::new("proxy-ca"));
         for (name, identity) in [
@@ -42,12 +61,21 @@ impl Host {
             --requestheader-client-ca-file=proxy-ca.crt --requestheader-allowed-names=front-proxy \
             --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
             --requestheader-extra-headers-prefix=X-Remote-Extra- --proxy-client-cert-file=proxy.crt --proxy-client-key-file=proxy.key";
-        let mut command = Command::new(program("kube-apiserver"));
-        command.current_dir(folder.path()).args(fixed.split(' ')).args(flags);
+        let mut command = Command::new(program(apiserver));
+        let all = fixed.split(' ').chain(flags.iter().copied());
+        let token = uuid::Uuid::new_v4().to_string();
+        std::fs::write(folder.path().join("tokens.csv"), format!("{token},admin,,system:masters\n")).unwrap();
+        command.current_dir(folder.path()).arg("--token-auth-file=tokens.csv");
+        command
+            .args(all.filter(|flag| !flags.iter().any(|removed| removed.ends_with('=') && flag.starts_with(removed))));
         command.args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
         let mut process = Process::start(&mut command, &folder.path().join("kube-apiserver.log"));
         process.await_port(port);
-        let admin = Client::new(port, ca.pem(), Some(&ca.issue("admin", Some("system:masters"))));
+        let has_client_ca = !flags.contains(&"--client-ca-file=");
+        let admin = match has_client_ca {
+            true => Client::new(port, ca.pem(), Some(&ca.issue("admin", Some("system:masters")))),
+            false => Client::new(port, ca.pem(), None).header("authorization", &format!("Bearer {token}")),
+        };
         eventually("the host is ready", || admin.get("/readyz").code == 200);
         let host = Self { admin, ca, proxy_ca, process, port, etcd, folder };
 
@@ -57,10 +85,9 @@ impl Host {
             let identity = host.ca.issue(user, group);
             host.write_kubeconfig(file, json!({"client-certificate-data": base64(&identity.certificate), "client-key-data": base64(&identity.key)}));
         }
-        host.kubectl("cluster-api-system")
-            .run(&format!("create --validate=false -f {}", repository("deploy/rbac.yaml").display()));
-        host.write_kubeconfig("extension", json!({"token": host.token("cluster-api-system", "cluster-apiserver")}));
-        host.write_kubeconfig("controller", json!({"token": host.token("cluster-api-system", "cluster-controller")}));
+        if !has_client_ca {
+            host.write_kubeconfig("admin", json!({"token": token}));
+        }
         host
     }
 
@@ -130,13 +157,21 @@ impl Host {
     }
 
     pub fn register(&self, server: &Server) {
-        self.loopback_service("cluster-api-system", "cluster-apiserver");
-        let shipped = yaml(&std::fs::read_to_string(repository("deploy/apiservice.yaml")).unwrap());
+        self.loopback_service(SYSTEM, "cluster-apiserver");
+        let shipped = documents(&std::fs::read_to_string(repository("deploy/install.yaml")).unwrap()).pop().unwrap();
         let route =
             with(&shipped, json!({"spec": {"caBundle": base64(self.ca.pem()), "service": {"port": server.port}}}));
         self.admin.create("/apis/apiregistration.k8s.io/v1/apiservices", &route);
-        let discovery =
-            self.admin.header("accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+        self.await_group();
+    }
+
+    pub fn await_group(&self) {
+        let discovery = self.admin.header(
+            "accept",
+            &["v2", "v2beta1"]
+                .map(|version| format!("application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"))
+                .join(","),
+        );
         eventually("the host serves the group", || {
             self.admin.get(API).code == 200
                 && discovery.get("/apis").text.contains("machinedeployments")

@@ -37,9 +37,7 @@ impl Kubectl {
 
     /// Its output and then its errors. `words` are split at spaces.
     pub fn attempt(&self, name: &str, words: &str) -> Result<String, String> {
-        let output = self.words(name, words).output().unwrap();
-        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        if output.status.success() { Ok(text) } else { Err(text) }
+        outcome(&mut self.words(name, words))
     }
 
     #[track_caller]
@@ -56,4 +54,10 @@ impl Kubectl {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, content.to_string()).unwrap();
     }
+}
+
+pub(super) fn outcome(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    if output.status.success() { Ok(text) } else { Err(text) }
 }

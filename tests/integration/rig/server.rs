@@ -69,6 +69,11 @@ impl Server {
         self.await_ready();
     }
 
+    /// Like `admin`, with a connection of its own. For a standalone server.
+    pub fn new_admin(&self) -> Client {
+        standalone_admin(self.folder(), self.port)
+    }
+
     /// Its working folder.
     pub fn folder(&self) -> &Path {
         self.folder.path()
@@ -77,6 +82,11 @@ impl Server {
     /// For a standalone server.
     pub fn kubectl(&self) -> Kubectl {
         Kubectl::new(&self.folder().join("data/admin.kubeconfig"), "default")
+    }
+
+    /// Runs a subcommand in `folder`. Gives all that it printed.
+    pub fn run(folder: &Path, words: &[&str]) -> Result<String, String> {
+        super::kubectl::outcome(Self::command().current_dir(folder).args(words))
     }
 
     pub fn command() -> Command {

@@ -1,0 +1,63 @@
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- $binding := dict "root" . "component" "controller" "account" "cluster-controller" }}
+{{- $simulates := has "simulated" $controller.providers }}
+{{- $joinsHost := and (has "ssh" $controller.providers) $controller.trustedNamespaces -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "metadata" (list "cluster-controller" "controller" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "metadata" (list "cluster-controller" "controller") }}
+rules:
+- {apiGroups: [cluster.k8s.io], resources: [providerdefinitions], verbs: [list, watch]}
+- {apiGroups: [cluster.k8s.io], resources: [clusters, machineclasses], verbs: [get, list, watch, patch]}
+- {apiGroups: [cluster.k8s.io], resources: [machinedeployments], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [cluster.k8s.io], resources: [machinesets, machines], verbs: [get, list, watch, patch, delete, create]}
+- {apiGroups: [cluster.k8s.io], resources: [clusters/status, machinedeployments/status, machinesets/status, machines/status], verbs: [patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+# Linking, draining and deleting Nodes.
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- if or $simulates $joinsHost }}
+- {apiGroups: [""], resources: [nodes], verbs: [create]}
+{{- end }}
+{{- if $simulates }}
+# What a simulated kubelet does.
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [watch, delete]}
+{{- end }}
+---
+{{ include "binding" (merge (dict "kind" "ClusterRole" "name" "cluster-controller") $binding) }}
+---
+# For kubeconfigs and providers' credentials.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "metadata" (list "cluster-controller-secrets" "controller") }}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- range $controller.secretNamespaces | default (list "") }}
+---
+{{ include "binding" (merge (dict "kind" "ClusterRole" "name" "cluster-controller-secrets" "namespace" .) $binding) }}
+{{- end }}
+{{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "create" "patch") }}
+{{- $roles := list (list "cluster-controller-lease" .Release.Namespace $leases) }}
+{{- if $simulates }}
+{{- $roles = append $roles (list "cluster-controller-heartbeats" "kube-node-lease" $leases) }}
+{{- end }}
+{{- if $joinsHost }}
+{{- $roles = append $roles (list "cluster-controller-tokens" "kube-system" (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "create" "delete"))) }}
+{{- end }}
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "metadata" (list (index . 0) "controller" (index . 1)) }}
+rules:
+- {{ index . 2 | toJson }}
+---
+{{ include "binding" (merge (dict "kind" "Role" "name" (index . 0) "namespace" (index . 1)) $binding) }}
+{{- end }}
+{{- end }}

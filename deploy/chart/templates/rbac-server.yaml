@@ -1,0 +1,52 @@
+{{- $binding := dict "root" . "component" "server" "account" "cluster-apiserver" "name" "cluster-apiserver" }}
+{{- $secrets := list }}
+{{- if not .Values.tls.secretName }}
+{{- $secrets = append $secrets "cluster-apiserver-serving" }}
+{{- end }}
+{{- if and (eq .Values.storage.type "etcd") (not .Values.storage.tlsSecretName) }}
+{{- $secrets = append $secrets "cluster-apiserver-etcd" }}
+{{- end -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "metadata" (list "cluster-apiserver" "server" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "metadata" (list "cluster-apiserver" "server") }}
+rules:
+# Who a caller is, and what they may do.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+# The host's CAs. Granting this here, by name, needs no write to kube-system.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get, list, watch]}
+# Admission.
+- {apiGroups: [""], resources: [namespaces, resourcequotas], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+- {apiGroups: [""], resources: [services], verbs: [get]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  - mutatingadmissionpolicies
+  verbs: [list, watch]
+{{- if not .Values.tls.secretName }}
+# Its caBundle.
+- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], resourceNames: [v1alpha1.cluster.k8s.io], verbs: [get, patch]}
+{{- end }}
+{{- range .Values.server.extraRules }}
+- {{ toJson . }}
+{{- end }}
+---
+{{ include "binding" (merge (dict "kind" "ClusterRole") $binding) }}
+{{- if $secrets }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "metadata" (list "cluster-apiserver" "server" .Release.Namespace) }}
+rules:
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $secrets }}, verbs: [get, patch]}
+---
+{{ include "binding" (merge (dict "kind" "Role" "namespace" .Release.Namespace) $binding) }}
+{{- end }}

@@ -1,0 +1,103 @@
+image:
+  # No image is published: build the Dockerfile, and name your copy here.
+  repository: cluster-apiserver
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# For `helm template`. Helm itself has --create-namespace.
+createNamespace: false
+# Spread each component's pods over nodes and zones, where that is possible.
+topologySpread: true
+priorityClassName: ""
+clusterDomain: cluster.local
+
+server:
+  # With the embedded store there is always one.
+  replicas: 2
+  # The control plane dials this port on the pod.
+  port: 10250
+  # For networks in which the control plane cannot reach pods. The kubelet has port 10250 there.
+  hostNetwork: false
+  # How long a pod serves on while the control plane learns that it is going.
+  shutdownDelaySeconds: 15
+  # A Secret with an EncryptionConfiguration under the key config.yaml.
+  encryptionSecret: ""
+  # More rights, such as to read the params of your admission policies.
+  extraRules: []
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+
+apiService:
+  # Where the control plane sends requests, if you put a Service of your own in front.
+  serviceName: cluster-apiserver
+  servicePort: 443
+
+tls:
+  # How long the certificates that the server makes last.
+  validity: 365d
+  # A Secret with your own tls.crt and tls.key. It needs one of the next two.
+  secretName: ""
+  # That certificate's CA, in PEM.
+  caBundle: ""
+  # Or the cert-manager Certificate to take the CA from, as NAMESPACE/NAME.
+  injectCaFrom: ""
+
+storage:
+  # etcd, external or embedded. Changing it does not move the data: use backup and restore.
+  type: etcd
+  # Empty is the cluster's default class.
+  className: ""
+  size: 8Gi
+  # A Secret with ca.crt, tls.crt and tls.key. The chart's etcd then uses it in place of the
+  # certificates that the server makes. For an external etcd it is the client's.
+  tlsSecretName: ""
+  external:
+    endpoints: []
+    prefix: /cluster-apiserver
+  etcd:
+    image: gcr.io/etcd-development/etcd:v3.5.28
+    # It cannot change after the first install.
+    members: 3
+    # etcd maps its whole database into memory, so keep the memory limit above this.
+    quotaBytes: 2147483648
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {memory: 3Gi}
+    nodeSelector: {}
+    tolerations: []
+
+controller:
+  enabled: true
+  replicas: 2
+  # Any of ssh, exec and simulated.
+  providers: [ssh]
+  # Namespaces whose users may claim this cluster's Nodes, and join new ones to it.
+  trustedNamespaces: []
+  # The namespaces whose Secrets it may read by name. Empty is all.
+  secretNamespaces: []
+  # An image of your own that adds a provider, or the program for exec.
+  image: ""
+  execProgram: ""
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+
+rbac:
+  # Provider values can hold credentials, so `view` reads only the sizes of pools unless this is set.
+  viewReadsObjects: false
+
+networkPolicy:
+  enabled: true
+  # If set, only these ranges, Konnectivity's agents and this namespace reach the server.
+  controlPlaneCIDRs: []
