@@ -1,14 +1,18 @@
 //! An aggregated Kubernetes API server for `cluster.k8s.io/v1alpha1`.
 //!
 //! [`api`] has the kinds as Rust types, for clients and controllers. [`controller`] has the traits
-//! that a provider implements. It and [`server`] each have the `main` of one program.
+//! that a provider implements. It, [`server`] and [`cli`] each have the `main` of one program.
 //! `docs/architecture.md` describes the rest.
 
 pub mod api;
 mod cache;
+pub mod cli;
 mod client;
 pub mod controller;
 mod fleet;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod kubeconfig_secret;
 mod meta;

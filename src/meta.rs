@@ -14,7 +14,7 @@ pub(crate) mod validation;
 pub(crate) use field::{Cause, Fault, Path, Report, quoted};
 pub(crate) use field_selector::FieldSelector;
 pub(crate) use label_selector::LabelSelector;
-pub(crate) use object::{Object, depth, lookup, lookup_mut, object_mut};
+pub(crate) use object::{Object, depth, items, lookup, lookup_mut, object_mut};
 pub(crate) use status::{ApiError, Subject, with_causes};
 pub(crate) use user::User;
 
@@ -24,3 +24,5 @@ pub(crate) const GROUP: &str = "cluster.k8s.io";
 pub(crate) const VERSION: &str = "v1alpha1";
 /// The `apiVersion` of every object.
 pub(crate) const API_VERSION: &str = "cluster.k8s.io/v1alpha1";
+/// The path of the APIService that routes the group here.
+pub(crate) const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.cluster.k8s.io";

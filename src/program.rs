@@ -1,6 +1,9 @@
-//! What the programs share at start and at the end: logging, the runtime, signals.
+//! What the programs ask of the operating system: logging, the runtime, signals, whole files.
 
+use std::fs::File;
 use std::io::IsTerminal;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
@@ -50,4 +53,35 @@ pub(crate) async fn await_signal() -> Result<(), String> {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     }
+}
+
+/// Readers, and a crash, leave the old file or the new one, never a part.
+pub(crate) fn write_whole<T>(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut File) -> std::io::Result<T>,
+) -> std::io::Result<T> {
+    let (draft, mut file) = draft_of(path, mode)?;
+    let written = write(&mut file).and_then(|result| publish(&file, &draft, path).map(|()| result));
+    written.inspect_err(|_| drop(std::fs::remove_file(&draft)))
+}
+
+pub(crate) fn draft_of(path: &Path, mode: u32) -> std::io::Result<(std::path::PathBuf, File)> {
+    let draft = path.with_added_extension(format!("{}.new", std::process::id()));
+    let _ = std::fs::remove_file(&draft);
+    File::options().write(true).create_new(true).mode(mode).open(&draft).map(|file| (draft, file))
+}
+
+pub(crate) fn publish(file: &File, draft: &Path, path: &Path) -> std::io::Result<()> {
+    file.sync_all()?;
+    std::fs::rename(draft, path)?;
+    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
+}
+
+/// For a flag's value.
+pub(crate) fn duration_within(text: &str, least: &str, most: &str) -> Result<std::time::Duration, String> {
+    let [given, low, high] =
+        [text, least, most].map(|text| humantime::parse_duration(text).map_err(|error| error.to_string()));
+    let given = given?;
+    (low?..=high?).contains(&given).then_some(given).ok_or_else(|| format!("must be from {least} to {most}"))
 }

@@ -28,6 +28,8 @@ pub(crate) use change::{Change, Input};
 pub(crate) use delete::Deleted;
 pub(crate) use options::{DeleteOptions, ListOptions, Query, WriteOptions};
 pub(crate) use read::{Listing, StartedWatch};
+#[cfg(any(test, fuzzing))]
+pub(crate) use token::Token;
 
 use crate::api::{Resource, Subresource};
 use crate::cache::{Cache, Entry};

@@ -17,7 +17,7 @@ mod impersonation;
 mod limits;
 mod listener;
 mod namespaces;
-mod negotiation;
+pub(crate) mod negotiation;
 mod openapi;
 mod pki;
 mod reload;
@@ -25,6 +25,7 @@ mod render;
 mod reply;
 mod request;
 mod routes;
+mod stall;
 mod store;
 mod tls;
 mod watch;
@@ -66,6 +67,7 @@ struct Server {
     /// Each watch ends within this long after that.
     watch_grace: Duration,
     limits: limits::Limits,
+    request_timeout: Duration,
 }
 
 /// Runs `cluster-apiserver` with this process's arguments, until a signal or a fatal error.
@@ -119,6 +121,7 @@ async fn run(flags: &Flags) -> Result<(), String> {
         starting: tokio::sync::watch::Sender::new(Some("the store has not been read yet".into())),
         unready: CancellationToken::new(),
         closing: CancellationToken::new(),
+        request_timeout: flags.request_timeout,
         watch_grace: flags.shutdown_watch_termination_grace_period,
         limits: limits::Limits::new(
             flags.max_requests_inflight,

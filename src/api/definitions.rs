@@ -35,6 +35,13 @@ impl Definitions {
         qualified(resource.kind)
     }
 
+    fn inlined(self, name: &str) -> Value {
+        let all = self.finish();
+        let mut source = all[name].clone();
+        inline(&mut source, &all);
+        source
+    }
+
     pub fn finish(mut self) -> Map<String, Value> {
         let mut all = Map::new();
         for (name, mut schema) in self.0.take_definitions(false) {
@@ -50,12 +57,17 @@ impl Definitions {
 pub(super) fn compile<T: JsonSchema>() -> Schema {
     let mut definitions = Definitions::new();
     let name = definitions.add::<T>();
-    let all = definitions.finish();
-    let (mut source, mut report) = (all[&name].clone(), Report::default());
-    inline(&mut source, &all);
+    let (source, mut report) = (definitions.inlined(&name), Report::default());
     let schema = Schema::parse(&source, Dialect::default(), &Path::TOP, &mut report);
     assert_eq!(report.faults, [], "the schema of {name} must be structural");
     schema
+}
+
+/// A kind's schema, with no reference in it.
+pub(crate) fn self_contained(resource: &Resource) -> Value {
+    let mut definitions = Definitions::new();
+    let name = definitions.add_resource(resource);
+    definitions.inlined(&name)
 }
 
 fn qualified(name: &str) -> String {

@@ -49,6 +49,10 @@ impl Watch {
         Self { cache, resource, watcher, shelf, loads, position, behind: true }
     }
 
+    pub fn position(&self) -> Revision {
+        self.position
+    }
+
     /// The next events, at least one. Safe to cancel.
     pub async fn next(&mut self) -> Result<Vec<WatchEvent>, Error> {
         loop {

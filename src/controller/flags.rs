@@ -106,8 +106,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
-    let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    (1..=3600).contains(&duration.as_secs()).then_some(duration).ok_or_else(|| "must be from 1s to 1h".into())
+    crate::program::duration_within(text, "1s", "1h")
 }
 
 impl Flags {

@@ -30,11 +30,20 @@ pub(crate) fn json(text: &[u8]) -> Result<Body, String> {
 }
 
 pub(crate) fn yaml(text: &[u8]) -> Result<Body, String> {
+    let documents = yaml_documents(text, MAX_BYTES)?;
+    <[Body; 1]>::try_from(documents)
+        .map(|[only]| only)
+        .map_err(|all| format!("it must be one YAML document, not {}", all.len()))
+}
+
+/// `most_bytes` bounds what aliases may expand to.
+pub(crate) fn yaml_documents(text: &[u8], most_bytes: usize) -> Result<Vec<Body>, String> {
+    let scale = most_bytes.div_ceil(MAX_BYTES);
     // Most apply bodies are JSON, which parses many times faster as such.
     if text.trim_ascii_start().starts_with(b"{")
         && let Ok(body) = json(text)
     {
-        return Ok(body);
+        return Ok(vec![body]);
     }
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
@@ -44,15 +53,15 @@ pub(crate) fn yaml(text: &[u8]) -> Result<Body, String> {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_aliases: 10_000,
-            max_total_scalar_bytes: MAX_BYTES,
+            max_total_scalar_bytes: most_bytes,
+            max_nodes: 250_000 * scale,
+            max_events: 1_000_000 * scale,
+            max_documents: 1024 * scale,
             enforce_alias_anchor_ratio: false,
         },
     };
     let documents = serde_saphyr::from_slice_multiple_with_options(text, options);
-    let documents: Vec<Body> = documents.map_err(|error| format!("invalid YAML: {error}"))?;
-    <[Body; 1]>::try_from(documents)
-        .map(|[only]| only)
-        .map_err(|all| format!("it must be one YAML document, not {}", all.len()))
+    documents.map_err(|error| format!("invalid YAML: {error}"))
 }
 
 impl<'de> Deserialize<'de> for Body {

@@ -54,6 +54,11 @@ impl Object for Value {
     }
 }
 
+/// None, if it is no list.
+pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
+
 pub(crate) fn lookup<'a>(value: &'a Value, path: &[&str]) -> Option<&'a Value> {
     path.iter().try_fold(value, |value, field| value.get(field))
 }

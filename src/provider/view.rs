@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Definition, Form, Providers};
-use crate::api::Resource;
+use crate::api::{Resource, Target};
 use crate::meta::{ApiError, Object, User, lookup_mut};
 use crate::schema::suggestion;
 
@@ -89,6 +89,17 @@ impl View {
     pub(super) fn of<'a>(&'a self, stored: Form) -> Option<Form<'a>> {
         let mut chosen = self.choices.iter().map(|(definition, index)| Form { definition, index: *index });
         chosen.find(|form| form.is_kin(stored) && form.index != stored.index)
+    }
+
+    /// A value in this view, and the fields that are lost on the way. `None` if the view leaves it as it is.
+    pub fn rewrite(&self, target: Target, value: &Value) -> Option<Result<(Value, Vec<String>), String>> {
+        let own = self.providers.recognise(target, value)?;
+        let wanted = self.of(own)?;
+        let rewritten = own.show(value, wanted).and_then(|shown| {
+            let lost = own.losses(value, wanted, &shown.value, &shown.value)?;
+            Ok((shown.value, lost.iter().map(ToString::to_string).collect()))
+        });
+        Some(rewritten.map_err(|failure| failure.to_string()))
     }
 
     /// Converts the provider values of `object`. One that cannot be converted stays as it is.

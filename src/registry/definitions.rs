@@ -34,7 +34,7 @@ struct SpecId {
 }
 
 impl Registry {
-    pub(super) fn providers(&self) -> Arc<Providers> {
+    pub fn providers(&self) -> Arc<Providers> {
         let resource = Resource::of::<ProviderDefinition>();
         let edition = self.cache.edition(resource);
         let known = self.in_force.0.read();

@@ -12,6 +12,7 @@ use crate::cache::Filter;
 use crate::meta::{ApiError, Cause, FieldSelector, LabelSelector, Report};
 use crate::storage::Revision;
 
+const LONGEST_SELECTOR: usize = 32 << 10;
 const LONGEST_MANAGER: usize = 128;
 
 #[derive(Clone, Default)]
@@ -264,6 +265,10 @@ impl ListOptions {
 }
 
 fn filter(query: &Query, address: &Address) -> Result<Filter, ApiError> {
+    if let Some(name) = ["labelSelector", "fieldSelector"].iter().find(|name| query.text(name).len() > LONGEST_SELECTOR)
+    {
+        return Err(ApiError::bad_request(format!("{name}: may not be longer than {LONGEST_SELECTOR} bytes")));
+    }
     let labels = LabelSelector::parse(query.text("labelSelector"));
     let labels =
         labels.map_err(|why| ApiError::bad_request(format!("unable to parse requirement in labelSelector: {why}")))?;

@@ -9,7 +9,7 @@ use crate::storage::Revision;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Token {
+pub(crate) struct Token {
     /// The snapshot. `None` goes on at the latest revision, after the snapshot has expired.
     pub revision: Option<Revision>,
     pub after: String,

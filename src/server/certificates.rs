@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 use super::tls;
 use crate::client::{self, Client, Error};
 use crate::fleet::Meta;
+use crate::meta::API_SERVICE;
 use crate::storage::EtcdTls;
 use plan::{Files, Terms};
 
-const API_SERVICE: &str = "/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.cluster.k8s.io";
 /// On the serving Secret, it starts a rotation now.
 const ROTATE: &str = "cluster.k8s.io/rotate";
 const SLOWEST_POLL: Duration = Duration::from_secs(10);
@@ -47,11 +47,7 @@ pub(super) struct CertificateFlags {
 }
 
 fn validity(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (30..=3650 * 86400)
-        .contains(&duration.as_secs())
-        .then_some(duration)
-        .ok_or_else(|| "must be from 30s to 3650d".into())
+    crate::program::duration_within(text, "30s", "3650d")
 }
 
 /// Each is kept current.

@@ -4,7 +4,6 @@ mod import;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use clap::Subcommand;
 
 use super::flags::Flags;
 use crate::host::Host;
+use crate::program;
 use crate::storage::backup::{self, Backup};
 use crate::storage::{Embedded, Neighbour, Store};
 
@@ -73,12 +73,10 @@ async fn back_up(flags: &Flags, path: &Path) -> Result<(), String> {
         backup::write(&*store, BufWriter::new(std::io::stdout().lock())).await?
     } else {
         // An earlier backup of this name stays until the new one is whole.
-        let draft = path.with_added_extension("new");
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
-        let file = file.map_err(|error| error.to_string())?;
+        let (draft, file) = program::draft_of(path, 0o600).map_err(|error| error.to_string())?;
         let written = backup::write(&*store, BufWriter::new(&file)).await;
         let objects = written.inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
-        file.sync_all().and_then(|()| std::fs::rename(&draft, path)).map_err(|error| error.to_string())?;
+        program::publish(&file, &draft, path).map_err(|error| error.to_string())?;
         objects
     };
     tracing::info!(objects, "backed up");

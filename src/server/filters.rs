@@ -3,7 +3,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -20,14 +20,12 @@ use crate::host::Access;
 use crate::meta::{ApiError, User};
 use crate::registry::Notes;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
-
 /// What the filters have found out, for the handlers.
 #[derive(Clone)]
 pub(super) struct Context {
     pub info: Arc<RequestInfo>,
     pub user: Arc<User>,
-    /// Held until the handler returns, or by a watch until it ends.
+    /// Held until the handler returns, or by a list or watch until it ends.
     pub place: Option<Arc<Place>>,
     pub notes: Arc<Notes>,
     pub audit: Option<Arc<audit::Event>>,
@@ -64,7 +62,7 @@ pub(super) async fn run(State(server): State<Arc<Server>>, request: Request, nex
     // For a watch this bounds only the time until its headers.
     let asked =
         humantime::parse_duration(info.query.text("timeout")).ok().filter(|asked| !is_watch && !asked.is_zero());
-    let limit = asked.map_or(TIME_LIMIT, |asked| asked.min(TIME_LIMIT));
+    let limit = asked.map_or(server.request_timeout, |asked| asked.min(server.request_timeout));
     let outcome = match tokio::time::timeout(limit, AssertUnwindSafe(handle).catch_unwind()).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) => Err(ApiError::internal("the request caused a panic; see the server's log")),

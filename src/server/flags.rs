@@ -58,6 +58,9 @@ pub(super) struct Flags {
     /// The time after that over which watches are ended, so that their clients do not all return at once
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
     pub shutdown_watch_termination_grace_period: Duration,
+    /// How long a request may take, and a client may leave a response unread
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = request_timeout)]
+    pub request_timeout: Duration,
     /// The most gets and lists in flight; 0 is no limit
     #[arg(long, value_name = "COUNT", default_value_t = 400)]
     pub max_requests_inflight: u32,
@@ -87,6 +90,10 @@ pub(super) struct Flags {
     /// Print an OpenAPI document and exit
     #[arg(long, value_name = "VERSION", value_enum)]
     pub print_openapi: Option<openapi::Version>,
+}
+
+fn request_timeout(text: &str) -> Result<Duration, String> {
+    crate::program::duration_within(text, "1s", "1d")
 }
 
 impl Flags {

@@ -54,7 +54,10 @@ pub(super) async fn handle(
     let exchange = Exchange { server: &server, context: &context, call: &call, headers: &parts.headers, renderer };
     match verb {
         Verb::Get => exchange.get().await,
-        Verb::List => renderer.list(registry.list(&call, &ListOptions::parse(query, &call.address, false)?).await?),
+        Verb::List => renderer.list(
+            registry.list(&call, &ListOptions::parse(query, &call.address, false)?).await?,
+            context.place.clone(),
+        ),
         Verb::Watch => {
             let options = ListOptions::parse(query, &call.address, true)?;
             Ok(watch::respond(server.clone(), &context, call.clone(), options, renderer).await)
@@ -117,6 +120,7 @@ impl Exchange<'_> {
         if verb == Verb::DeleteCollection {
             return self.renderer.list(
                 registry.delete_collection(self.call, &ListOptions::parse(query, address, false)?, &options).await?,
+                self.context.place.clone(),
             );
         }
         match registry.delete(self.call, &options).await? {

@@ -108,11 +108,10 @@ impl Identity {
             scheme_and_token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
         match (token, reviews) {
             (Some(token), Some(reviews)) => {
-                let reviewed = reviews
-                    .authenticate(token)
-                    .await
-                    .inspect_err(|error| tracing::warn!(%error, "a token review failed"));
-                reviewed.ok().flatten().ok_or_else(ApiError::unauthorized)
+                // Not a 401, on which a client would throw a good token away.
+                let away =
+                    |error| ApiError::unavailable(format!("the token could not be reviewed: {error}")).retry_after(1);
+                reviews.authenticate(token).await.map_err(away)?.ok_or_else(ApiError::unauthorized)
             }
             (None, _) if peer.chain.is_empty() && !claims_a_user => Ok(Arc::new(User::anonymous())),
             _ => Err(ApiError::unauthorized()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use tower::Service;
 
 use super::identity::Peer;
+use super::stall::Watchdog;
 use super::{Server, routes, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,6 +38,7 @@ pub(super) async fn serve(listener: TcpListener, server: Arc<Server>) {
             match listener.accept().await {
                 Ok((socket, address)) => {
                     let serve = connection(socket, address, acceptor.clone(), router.clone(), server.clone());
+                    let serve = Watchdog(server.request_timeout).guard(serve);
                     drop(if server.closing.is_cancelled() { tokio::spawn(serve) } else { connections.spawn(serve) });
                 }
                 Err(error) => {
@@ -78,8 +80,14 @@ async fn connection(
         request.extensions_mut().insert(peer.clone());
         router.clone().call(request)
     });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_headers(1000);
+    let watchdog = Watchdog(server.request_timeout);
+    let mut builder = auto::Builder::new(watchdog);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_headers(1000)
+        .max_buf_size(HEADER_BYTES as usize);
     builder
         .http2()
         .timer(TokioTimer::new())

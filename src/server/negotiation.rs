@@ -7,7 +7,7 @@ use crate::meta::ApiError;
 
 /// One media type of an `Accept` header.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Offer<'a> {
+pub(crate) struct Offer<'a> {
     pub media_type: String,
     /// The `as`, `g` and `v` parameters, which ask for another kind.
     pub kind: &'a str,
@@ -28,7 +28,7 @@ impl Offer<'_> {
 }
 
 /// The offers, best first. No header accepts anything.
-pub(super) fn offers(headers: &HeaderMap) -> Vec<Offer<'_>> {
+pub(crate) fn offers(headers: &HeaderMap) -> Vec<Offer<'_>> {
     let listed = headers.get_all(header::ACCEPT).into_iter().flat_map(|value| value.to_str().unwrap_or("?").split(','));
     let mut offers: Vec<_> = listed.filter(|text| !text.trim().is_empty()).map(offer).collect();
     if offers.is_empty() {
@@ -98,7 +98,7 @@ pub(super) fn choose(headers: &HeaderMap, answer: Answer) -> Result<(Shape, bool
 }
 
 /// In lower case, without parameters. Empty if there is none.
-pub(super) fn content_type(headers: &HeaderMap) -> String {
+pub(crate) fn content_type(headers: &HeaderMap) -> String {
     offer(headers.get(header::CONTENT_TYPE).map_or("", |value| value.to_str().unwrap_or("?"))).media_type
 }
 

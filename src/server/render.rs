@@ -3,9 +3,6 @@
 //! Whole objects and their metadata are copied from the bytes in the cache. A list is streamed in
 //! chunks, and never built whole.
 
-use std::convert::Infallible;
-
-use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
@@ -85,7 +82,7 @@ impl Renderer {
         })
     }
 
-    pub fn list(&self, listing: Listing) -> Result<Response, ApiError> {
+    pub fn list(&self, listing: Listing, held: impl Send + 'static) -> Result<Response, ApiError> {
         let (renderer, mut head) = (*self, Some(self.list_head(&listing)));
         let (mut items, mut separator, mut ended) = (listing.items.into_iter(), "", false);
         let chunks = std::iter::from_fn(move || {
@@ -114,7 +111,7 @@ impl Renderer {
         if self.is_yaml || self.is_pretty {
             return self.document(StatusCode::OK, chunks.flatten().collect());
         }
-        Ok(reply(StatusCode::OK, JSON, Body::from_stream(futures::stream::iter(chunks.map(Ok::<_, Infallible>)))))
+        Ok(reply(StatusCode::OK, JSON, super::stall::watched(futures::stream::iter(chunks), held)))
     }
 
     /// One object on its own. In a watch, only the first table has the columns.

@@ -1,11 +1,9 @@
 //! A watch as a response body. Events are produced only as fast as the client reads them.
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::response::Response;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,11 +12,10 @@ use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::Server;
 use super::filters::Context;
-use super::limits::Place;
 use super::render::{CHUNK_BYTES, Renderer, write_json};
 use super::reply::{JSON, reply};
+use super::{Server, stall};
 use crate::cache::{Entry, EventType, Watch};
 use crate::meta::{API_VERSION, ApiError};
 use crate::metrics::Held;
@@ -28,6 +25,7 @@ use crate::storage::{self, Revision};
 /// Without `timeoutSeconds`, a watch lasts between once and twice this, so that they do not all end together.
 const SHORTEST_DEFAULT: Duration = Duration::from_secs(30 * 60);
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const FUTURE_WAIT: Duration = Duration::from_secs(10);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// One more bookmark comes this long before the end, for the client to resume from.
 const LAST_BOOKMARK: Duration = Duration::from_secs(2);
@@ -49,7 +47,7 @@ pub(super) async fn respond(
     let (closing, grace) = (server.closing.clone(), server.watch_grace.mul_f64(fastrand::f64()));
     let mut stream = Stream {
         closing: Box::pin(closing.cancelled_owned().then(move |()| tokio::time::sleep(grace))),
-        _place: context.place.clone(),
+        never_reached: Box::pin(unless_reached(server.clone(), watch.position())),
         versions: context.info.query.all("providerVersion"),
         initial: initial.into_iter(),
         alarm: Box::pin(sleep_until(deadline)),
@@ -66,10 +64,20 @@ pub(super) async fn respond(
         _held,
     };
     stream.set_alarm();
-    let chunks = futures::stream::unfold(Box::new(stream), async |mut stream| {
-        Some((Ok::<_, Infallible>(stream.next().await?), stream))
-    });
-    reply(StatusCode::OK, JSON, Body::from_stream(chunks))
+    let chunks = futures::stream::unfold(Box::new(stream), async |mut stream| Some((stream.next().await?, stream)));
+    reply(StatusCode::OK, JSON, stall::watched(chunks, context.place.clone()))
+}
+
+/// Returns if the store does not have `revision`. Kubernetes would wait, and the client's cache stay as it is for good.
+async fn unless_reached(server: Arc<Server>, revision: Revision) {
+    let cache = server.registry.cache();
+    while cache.revision() < revision {
+        tokio::time::sleep(FUTURE_WAIT).await;
+        if cache.catch_up().await.is_ok() && cache.revision() < revision {
+            return;
+        }
+    }
+    std::future::pending().await
 }
 
 struct Stream {
@@ -85,11 +93,11 @@ struct Stream {
     /// For the next bookmark, or for the deadline.
     alarm: Pin<Box<Sleep>>,
     closing: BoxFuture<'static, ()>,
+    never_reached: BoxFuture<'static, ()>,
     is_first: bool,
     ended: bool,
     sent: Counter,
     _held: Held,
-    _place: Option<Arc<Place>>,
 }
 
 impl Stream {
@@ -123,6 +131,9 @@ impl Stream {
                     self.offer_bookmark(chunk);
                     self.set_alarm();
                 }
+            }
+            () = &mut self.never_reached => {
+                return Err(ApiError::expired("too large resource version: it is not from this store, or the store has been restored"));
             }
             events = self.watch.next() => {
                 let events = events.map_err(|error| match error {

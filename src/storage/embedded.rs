@@ -32,7 +32,15 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let (database, latest) = File::open(folder)?;
+        Self::on(File::open(folder)?)
+    }
+
+    /// Nothing is kept.
+    pub fn in_memory() -> Result<Self, Error> {
+        Self::on(File::in_memory()?)
+    }
+
+    fn on((database, latest): (File, Revision)) -> Result<Self, Error> {
         let (published, revision) = watch::channel(latest);
         let (database, (writes, queue)) = (Arc::new(database), mpsc::channel(MOST_WRITES_PER_COMMIT));
         let shared = database.clone();

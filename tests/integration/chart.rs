@@ -91,14 +91,7 @@ fn every_profile_is_accepted_and_rendering_is_stable() {
     ] {
         assert!(helm(&host, "template", &format!("--set {values}")).unwrap_err().contains(fault));
     }
-    let versions = json!([{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]);
-    let spec = json!({"group": "cluster.k8s.io", "scope": "Namespaced", "names": {"plural": "machines", "kind": "Machine"}, "versions": versions});
-    let metadata =
-        json!({"name": "machines.cluster.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}});
-    admin.create(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-        &json!({"metadata": metadata, "spec": spec}),
-    );
+    admin.create(CRDS, &open_crd("Machine"));
     assert!(helm(&host, "install", "--dry-run=server").unwrap_err().contains("kubectl capi migrate from-crds"));
 }
 

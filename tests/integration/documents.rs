@@ -22,8 +22,13 @@ fn the_openapi_folder_holds_what_is_served() {
 
 #[test]
 fn every_flag_is_in_the_manual() {
-    let help = String::from_utf8(Server::command().arg("--help").output().unwrap().stdout).unwrap();
-    let manual = std::fs::read_to_string(repository("docs/operations.md")).unwrap();
+    has_its_flags(env!("CARGO_BIN_EXE_cluster-apiserver"), "docs/operations.md");
+    has_its_flags(env!("CARGO_BIN_EXE_cluster-controller"), "docs/controllers.md");
+}
+
+fn has_its_flags(program: &str, page: &str) {
+    let help = String::from_utf8(std::process::Command::new(program).arg("--help").output().unwrap().stdout).unwrap();
+    let manual = std::fs::read_to_string(repository(page)).unwrap();
     let flags: Vec<_> = help
         .lines()
         .filter_map(|line| line.trim().split([' ', '[']).next())
@@ -53,4 +58,25 @@ fn the_providers_guide_runs_as_written() {
         }
     }
     assert!(commands >= 8);
+}
+
+/// Its `sh` blocks run as one script, and each `text` block is found in what that prints.
+#[test]
+fn the_walk_through_runs_as_written() {
+    let (shell, guide) =
+        (Kubectl::new("none".as_ref(), "default"), std::fs::read_to_string(repository("docs/walkthrough.md")).unwrap());
+    let blocks = |wanted| guide.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(wanted));
+    std::os::unix::fs::symlink(repository("examples"), shell.home.path().join("examples")).unwrap();
+    let script = format!("exec 2>&1; trap 'examples/playground down' EXIT\n{}", blocks("sh\n").collect::<String>());
+    let ports = [(); 4].map(|()| crate::process::free_port().to_string()).join(" ");
+    let output =
+        shell.command("timeout").args(["300", "bash", "-ec", &script]).env("PLAYGROUND_PORTS", ports).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && blocks("text\n").count() > 2, "{printed}");
+    let spaces = regex::Regex::new(" +").unwrap();
+    for block in blocks("text\n") {
+        // An ellipsis stands for what differs from run to run.
+        let pattern = spaces.replace_all(&regex::escape(block), " +").replace('…', ".*");
+        assert!(regex::Regex::new(&pattern).unwrap().is_match(&printed), "no\n{block}\nin\n{printed}");
+    }
 }

@@ -111,7 +111,7 @@ fn a_value_that_cannot_be_decoded_hides_no_other_and_can_be_deleted() {
 }
 
 #[test]
-fn etcd_is_reached_with_mutual_tls_past_a_dead_endpoint() {
+fn etcd_is_reached_with_mutual_tls_past_a_dead_endpoint_and_with_a_renewed_certificate() {
     let (folder, authority) = (tempfile::tempdir().unwrap(), Authority::new("etcd"));
     let [ca, _] = authority.own.write(folder.path(), "ca");
     let [[certificate, key], [client_certificate, client_key]] =
@@ -122,7 +122,7 @@ fn etcd_is_reached_with_mutual_tls_past_a_dead_endpoint() {
         format!("--trusted-ca-file={ca}"),
         "--client-cert-auth".into(),
     ];
-    let etcd = EtcdServer::start_with("https", &tls);
+    let etcd = EtcdServer::start_with("https", &tls.each_ref().map(String::as_str));
     let endpoints = format!("https://127.0.0.1:{},{}", crate::process::free_port(), etcd.url);
     let flags = [
         "--etcd-servers",
@@ -136,7 +136,8 @@ fn etcd_is_reached_with_mutual_tls_past_a_dead_endpoint() {
     ];
     Server::standalone(&flags).admin.create(&at("a", "machines"), &machine("m"));
 
-    let refused = Server::launch(None, &flags[..4]);
+    Authority::new("other").issue("client", None).write(folder.path(), "client");
+    let refused = Server::launch(None, &flags);
     eventually("the cause is logged", || {
         refused.process.log().contains("waiting for the store: storage is unavailable: etcd at https://")
     });
@@ -144,4 +145,6 @@ fn etcd_is_reached_with_mutual_tls_past_a_dead_endpoint() {
         [refused.admin.get("/livez").code, refused.admin.get("/readyz").code, refused.admin.get("/apis").code],
         [200, 500, 200]
     );
+    authority.issue("client", None).write(folder.path(), "client");
+    refused.await_ready();
 }

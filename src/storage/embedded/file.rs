@@ -18,7 +18,7 @@ pub(super) struct File {
     /// While it is closed, the reason.
     database: RwLock<Result<Database, Error>>,
     /// Keeps other processes out, also while the file is being reopened.
-    _lock: std::fs::File,
+    _lock: Option<std::fs::File>,
 }
 
 impl File {
@@ -40,7 +40,14 @@ impl File {
             create(&path, &lock).map_err(|error| failed(&error))?;
         }
         let (database, revision) = open_checked(&path)?;
-        Ok((Self { path, database: RwLock::new(Ok(database)), _lock: lock }, revision))
+        Ok((Self { path, database: RwLock::new(Ok(database)), _lock: Some(lock) }, revision))
+    }
+
+    pub fn in_memory() -> Result<(Self, Revision), Error> {
+        let database = Database::builder().create_with_backend(redb::backends::InMemoryBackend::new());
+        let database = database.map_err(|error| Error::Failed(error.to_string()))?;
+        let revision = tables::create(&database).and_then(|()| tables::latest(&database))?;
+        Ok((Self { path: PathBuf::new(), database: RwLock::new(Ok(database)), _lock: None }, revision))
     }
 
     pub fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, Error> {

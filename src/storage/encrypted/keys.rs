@@ -112,7 +112,7 @@ impl Keys {
 }
 
 fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
-    list.as_array().into_iter().flatten().enumerate()
+    crate::meta::items(list).enumerate()
 }
 
 fn chain(providers: &Value) -> Result<Chain, String> {

@@ -117,3 +117,11 @@ fn judge_version(text: &str) -> bool {
     }
     version >= (3, 5, 13) || ((3, 4, 31)..(3, 5, 0)).contains(&version)
 }
+
+#[test]
+fn progress_is_believed_only_from_releases_that_send_it_in_order() {
+    assert_eq!(
+        ["3.4.23", "3.4.31", "3.5.12", "3.5.13", "3.6.0", "?"].map(judge_version),
+        [false, true, false, true, true, false]
+    );
+}

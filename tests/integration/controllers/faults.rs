@@ -74,13 +74,13 @@ fn a_kill_after_any_write_leaves_no_surplus_and_no_leak() {
         with(&pool("MachineDeployment", "d"), template_of(json!({"providerSpec": exec("ExecMachine", json!({}))})));
     let deployment =
         path(&admin.create(&at("default", "machinedeployments"), &with(&manifest, json!({"spec": {"replicas": 2}}))));
-    gate.stop_after(1);
+    gate.stop_at_next_step();
     let (mut controller, mut lives) = (Controller::start(&gate.kubeconfig(), "--leader-elect=false"), 0);
     let mut one_write_a_life_until = |what: &str, holds: &dyn Fn(&[Value], &[String]) -> bool| {
         eventually(what, || {
             if gate.has_stopped() {
                 controller.process.kill();
-                gate.stop_after(1);
+                gate.stop_at_next_step();
                 controller.restart();
                 lives += 1;
             }

@@ -179,6 +179,17 @@ impl Client {
         super::eventually(&format!("{path} is gone"), || self.is_gone(path));
     }
 
+    /// Starts a response, which is read only as far as the result is.
+    pub fn unread(&self, path: &str) -> Watch {
+        Watch {
+            body: self
+                .open("GET", path, "", String::new())
+                .filter(|response| response.status() == 200)
+                .map(http::Response::into_body),
+            buffer: Vec::new(),
+        }
+    }
+
     /// Sends a write's headers and never its body. It ends when the result is dropped.
     pub fn stall(&self, path: &str) -> tokio_util::task::AbortOnDropHandle<u16> {
         let body = Body::from_stream(futures::stream::pending::<Result<Bytes, std::io::Error>>());
@@ -194,17 +205,13 @@ impl Client {
 
     /// `query` comes after `watch=true&`.
     pub fn watch(&self, collection: &str, query: &str) -> Watch {
-        let response = self.open("GET", &format!("{collection}?watch=true&{query}"), "", String::new());
-        Watch {
-            body: response.filter(|response| response.status() == 200).map(http::Response::into_body),
-            buffer: Vec::new(),
-        }
+        self.unread(&format!("{collection}?watch=true&{query}"))
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Reply {
-    request: String,
+    pub request: String,
     pub code: u16,
     pub headers: HeaderMap,
     pub text: String,
@@ -265,7 +272,9 @@ impl Iterator for Watch {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+            if let Some(end) =
+                self.buffer.contains(&b'\n').then(|| self.buffer.iter().position(|byte| *byte == b'\n')).flatten()
+            {
                 let mut event: Value = serde_json::from_slice(self.buffer.drain(..=end).as_slice()).unwrap();
                 return Some((event["type"].as_str().unwrap().to_owned(), event["object"].take()));
             }

@@ -90,3 +90,16 @@ pub fn each(objects: &[Value], pointer: &str) -> Vec<String> {
     texts.sort();
     texts
 }
+
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// A CRD for one of the kinds, which keeps any field.
+pub fn open_crd(kind: &str) -> Value {
+    let plural = super::collection_of(&bare(kind, "")).rsplit('/').next().unwrap().to_owned();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}]);
+    json!({
+        "metadata": {"name": format!("{plural}.cluster.k8s.io"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {"group": "cluster.k8s.io", "scope": "Namespaced", "names": {"plural": plural, "kind": kind}, "versions": versions},
+    })
+}

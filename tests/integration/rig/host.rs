@@ -156,12 +156,15 @@ impl Host {
         self.admin.create(&format!("/api/v1/namespaces/{namespace}/services"), &service);
     }
 
+    /// The shipped APIService, for a server behind the loopback Service.
+    pub fn route_to(&self, server: &Server) -> Value {
+        let shipped = documents(&std::fs::read_to_string(repository("deploy/install.yaml")).unwrap()).pop().unwrap();
+        with(&shipped, json!({"spec": {"caBundle": base64(self.ca.pem()), "service": {"port": server.port}}}))
+    }
+
     pub fn register(&self, server: &Server) {
         self.loopback_service(SYSTEM, "cluster-apiserver");
-        let shipped = documents(&std::fs::read_to_string(repository("deploy/install.yaml")).unwrap()).pop().unwrap();
-        let route =
-            with(&shipped, json!({"spec": {"caBundle": base64(self.ca.pem()), "service": {"port": server.port}}}));
-        self.admin.create("/apis/apiregistration.k8s.io/v1/apiservices", &route);
+        self.admin.create("/apis/apiregistration.k8s.io/v1/apiservices", &self.route_to(server));
         self.await_group();
     }
 

@@ -16,10 +16,13 @@ impl Kubectl {
         Self { kubeconfig: kubeconfig.to_owned(), namespace: namespace.to_owned(), home: tempfile::tempdir().unwrap() }
     }
 
-    /// A program that runs in the home folder, and finds kubectl and its kubeconfig.
+    /// A program that runs in the home folder, and finds kubectl, its kubeconfig and this project's programs.
     pub fn command(&self, name: &str) -> Command {
         let mut command = Command::new(program(name));
-        let path = format!("{}:{}", program("kubectl").parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let folders =
+            [program("kubectl"), env!("CARGO_BIN_EXE_kubectl-capi").into(), program("etcd"), program("kube-apiserver")];
+        let folders = folders.map(|file| file.parent().unwrap().display().to_string());
+        let path = format!("{}:{}", folders.join(":"), std::env::var("PATH").unwrap());
         command
             .env_clear()
             .env("PATH", path)
@@ -43,6 +46,23 @@ impl Kubectl {
     #[track_caller]
     pub fn run(&self, words: &str) -> String {
         self.attempt("kubectl", words).unwrap()
+    }
+
+    /// The plugin, as kubectl finds it. Its name must come before any flag.
+    pub fn plugin(&self, words: &str) -> Command {
+        let mut command = self.command("kubectl");
+        command.arg("capi").args(words.split(' ')).args(["-n", &self.namespace]);
+        command
+    }
+
+    pub fn capi(&self, words: &str) -> Result<String, String> {
+        outcome(&mut self.plugin(words))
+    }
+
+    /// What it prints with `-o json`, whether it succeeds or not.
+    pub fn capi_json(&self, words: &str) -> serde_json::Value {
+        let output = self.plugin(words).arg("-ojson").output().unwrap();
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
     }
 
     pub fn spawn(&self, words: &str) -> Process {

@@ -52,7 +52,7 @@ impl Server {
         all.extend(flags.iter().map(ToString::to_string));
         let process = spawn(folder.path(), &all, port);
         let admin = host.map_or_else(
-            || standalone_admin(folder.path(), port),
+            || standalone_admin(folder.path(), &all, port),
             |host| host.client(port, "admin", Some("system:masters")),
         );
         Self { admin, port, process, flags: all, folder }
@@ -71,7 +71,7 @@ impl Server {
 
     /// Like `admin`, with a connection of its own. For a standalone server.
     pub fn new_admin(&self) -> Client {
-        standalone_admin(self.folder(), self.port)
+        standalone_admin(self.folder(), &self.flags, self.port)
     }
 
     /// Its working folder.
@@ -102,8 +102,10 @@ fn spawn(folder: &Path, flags: &[String], port: u16) -> Process {
     process
 }
 
-fn standalone_admin(folder: &Path, port: u16) -> Client {
-    let path = folder.join("data/admin.kubeconfig");
+fn standalone_admin(folder: &Path, flags: &[String], port: u16) -> Client {
+    let path = folder
+        .join(flags.iter().rev().find_map(|flag| flag.strip_prefix("--data-dir=")).unwrap())
+        .join("admin.kubeconfig");
     eventually("the kubeconfig is written", || path.exists());
     let config: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let pem = |data: &Value| {

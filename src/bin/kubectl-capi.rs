@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    cluster_apiserver::cli::main()
+}

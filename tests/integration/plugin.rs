@@ -1,0 +1,5 @@
+//! `kubectl capi`, run by kubectl.
+
+mod fleet;
+mod manifests;
+mod moving;
