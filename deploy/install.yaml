@@ -172,7 +172,7 @@ rules:
 - {apiGroups: [cluster.k8s.io], resources: [machinedeployments], verbs: [get, list, watch, patch, delete]}
 - {apiGroups: [cluster.k8s.io], resources: [machinesets, machines], verbs: [get, list, watch, patch, delete, create]}
 - {apiGroups: [cluster.k8s.io], resources: [clusters/status, machinedeployments/status, machinesets/status, machines/status], verbs: [patch]}
-- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 # Linking, draining and deleting Nodes.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}

@@ -87,7 +87,7 @@ impl Context {
             classes: Queue::new(flags.runs(Controller::Machine)),
         };
         Arc::new(Self {
-            events: Events::new(&host),
+            events: Events(host.clone()),
             clusters: Informer::new(terms),
             deployments: Informer::new(terms),
             sets: Informer::new(terms),

@@ -6,7 +6,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use crate::rig::{APPLY, Client, Host, JSON_PATCH, Reply, Server, at, bare, eventually, pool, repository, with};
+use crate::rig::{APPLY, Client, Host, JSON_PATCH, Reply, Server, at, bare, eventually, pool, structural_crd, with};
 
 const STEPS: usize = 12;
 const THREADS: usize = 4;
@@ -19,7 +19,7 @@ fn objects_and_ownership_match_a_real_kube_apiserver() {
     let (first, count) = (setting("DIFFERENTIAL_SEED", 0), setting("DIFFERENTIAL_SEQUENCES", 100));
     let (peer, server) = (Host::start(&[]), Server::standalone(&[]));
     for kind in ["Machine", "MachineDeployment"] {
-        peer.admin.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd(kind));
+        peer.admin.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &structural_crd(kind));
         eventually("the peer serves the kind", || peer.admin.get(&at("default", &plural(kind))).code == 200);
     }
     let clients = [&server.admin, &peer.admin];
@@ -46,31 +46,6 @@ fn objects_and_ownership_match_a_real_kube_apiserver() {
 
 fn plural(kind: &str) -> String {
     format!("{}s", kind.to_lowercase())
-}
-
-/// The kind as a CRD, from the published schema.
-fn crd(kind: &str) -> Value {
-    fn inline(node: &Value, schemas: &Value) -> Value {
-        let Value::Object(keywords) = node else { return node.clone() };
-        let reference = node["$ref"].as_str().or(node["allOf"][0]["$ref"].as_str());
-        let target =
-            reference.map_or(json!({}), |reference| inline(&schemas[reference.rsplit('/').next().unwrap()], schemas));
-        let own = keywords.iter().filter(|(key, _)| !["$ref", "allOf"].contains(&key.as_str()));
-        with(&target, own.map(|(key, value)| (key.clone(), inline(value, schemas))).collect::<Map<_, _>>().into())
-    }
-    let document: Value = serde_json::from_slice(&std::fs::read(repository("openapi/v3.json")).unwrap()).unwrap();
-    let schemas = &document["components"]["schemas"];
-    let mut schema = inline(&schemas[format!("io.k8s.cluster.v1alpha1.{kind}")], schemas);
-    schema["properties"]["metadata"] = json!({"type": "object"});
-    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
-    let subresources = json!({"status": {}, "scale": (kind != "Machine").then_some(scale)});
-    json!({
-        "metadata": {"name": format!("{}.cluster.k8s.io", plural(kind)), "annotations": {"api-approved.kubernetes.io": "unapproved, a test"}},
-        "spec": {
-            "group": "cluster.k8s.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural(kind)},
-            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}],
-        },
-    })
 }
 
 struct Step {

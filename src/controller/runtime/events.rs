@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use jiff::Timestamp;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 
 use crate::client::{Client, Typed};
 use crate::fleet::Meta;
@@ -11,7 +13,8 @@ use crate::fleet::Meta;
 const NOTE_BYTES: usize = 1024;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(in crate::controller) struct Events(Recorder);
+/// Not kube's recorder, which goes through all recent Events to write one. Callers report only what is news.
+pub(in crate::controller) struct Events(pub Client);
 
 /// The pod's name, in a pod.
 pub(super) fn instance() -> String {
@@ -19,24 +22,33 @@ pub(super) fn instance() -> String {
 }
 
 impl Events {
-    pub fn new(host: &Client) -> Self {
-        let reporter = Reporter { controller: "cluster.k8s.io/cluster-controller".into(), instance: Some(instance()) };
-        Self(Recorder::new(host.kube.clone(), reporter))
-    }
-
     pub async fn normal(&self, object: &impl Typed, reason: &str, note: &str) {
-        self.publish(EventType::Normal, object, reason, note).await
+        self.publish("Normal", object, reason, note).await
     }
 
     pub async fn warning(&self, object: &impl Typed, reason: &str, note: &str) {
-        self.publish(EventType::Warning, object, reason, note).await
+        self.publish("Warning", object, reason, note).await
     }
 
-    async fn publish<K: Typed>(&self, type_: EventType, object: &K, reason: &str, note: &str) {
+    async fn publish<K: Typed>(&self, type_: &str, object: &K, reason: &str, note: &str) {
         tracing::info!(kind = %K::kind(&()), object = object.key(), note = ?note, "{reason}");
-        let note = Some(note[..note.floor_char_boundary(NOTE_BYTES)].to_owned());
-        let event = Event { type_, reason: reason.into(), note, action: reason.into(), secondary: None };
-        if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, self.0.publish(&event, &object.object_ref(&()))).await {
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(crate::meta::names::suffixed(object.name(), &format!("{:016x}", fastrand::u64(..)))),
+                namespace: object.meta().namespace.clone(),
+                ..ObjectMeta::default()
+            },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(type_.into()),
+            reason: Some(reason.into()),
+            action: Some(reason.into()),
+            note: Some(note[..note.floor_char_boundary(NOTE_BYTES)].into()),
+            regarding: Some(object.object_ref(&())),
+            reporting_controller: Some("cluster.k8s.io/cluster-controller".into()),
+            reporting_instance: Some(instance()),
+            ..Event::default()
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, self.0.create(&event)).await {
             tracing::debug!(%error, "an Event was not written");
         }
     }

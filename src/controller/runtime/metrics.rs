@@ -27,7 +27,7 @@ impl Default for Metrics {
         let mut registry = Registry::default();
         let r = &mut registry;
         Self {
-            calls: add(r, Family::default(), "rest_client_requests", "API calls, apart from watches and Events"),
+            calls: add(r, Family::default(), "rest_client_requests", "API calls, apart from those of the caches"),
             leading: add(r, Gauge::default(), "leader_election_master_status", "1 while this process leads"),
             passes: add(r, Family::default(), "controller_runtime_reconcile", "Passes over an object"),
             pass_seconds: add(r, durations(), "controller_runtime_reconcile_time_seconds", "Time of a pass"),

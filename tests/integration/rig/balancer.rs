@@ -8,8 +8,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::RUNTIME;
 use super::block_on;
-use super::client::RUNTIME;
 
 pub struct Balancer {
     pub port: u16,

@@ -103,3 +103,27 @@ pub fn open_crd(kind: &str) -> Value {
         "spec": {"group": "cluster.k8s.io", "scope": "Namespaced", "names": {"plural": plural, "kind": kind}, "versions": versions},
     })
 }
+
+/// A CRD for Machine or a pool, with the schema that this server publishes.
+pub fn structural_crd(kind: &str) -> Value {
+    fn inline(node: &Value, schemas: &Value) -> Value {
+        let Value::Object(keywords) = node else { return node.clone() };
+        let reference = node["$ref"].as_str().or(node["allOf"][0]["$ref"].as_str());
+        let target =
+            reference.map_or(json!({}), |reference| inline(&schemas[reference.rsplit('/').next().unwrap()], schemas));
+        let own = keywords.iter().filter(|(key, _)| !["$ref", "allOf"].contains(&key.as_str()));
+        with(
+            &target,
+            own.map(|(key, value)| (key.clone(), inline(value, schemas))).collect::<serde_json::Map<_, _>>().into(),
+        )
+    }
+    let document: Value =
+        serde_json::from_slice(&std::fs::read(super::repository("openapi/v3.json")).unwrap()).unwrap();
+    let schemas = &document["components"]["schemas"];
+    let mut schema = inline(&schemas[format!("io.k8s.cluster.v1alpha1.{kind}")], schemas);
+    schema["properties"]["metadata"] = json!({"type": "object"});
+    let scale = json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+    let subresources = json!({"status": {}, "scale": (kind != "Machine").then_some(scale)});
+    let versions = json!([{"name": "v1alpha1", "served": true, "storage": true, "subresources": subresources, "schema": {"openAPIV3Schema": schema}}]);
+    with(&open_crd(kind), json!({"spec": {"versions": versions}}))
+}

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::RUNTIME;
+use super::RUNTIME;
 use super::{Client, block_on};
 use crate::process::Process;
 

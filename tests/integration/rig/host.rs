@@ -21,6 +21,7 @@ pub struct Host {
     pub proxy_ca: Authority,
     pub process: Process,
     pub port: u16,
+    command: Command,
     etcd: EtcdServer,
     folder: tempfile::TempDir,
 }
@@ -77,7 +78,7 @@ impl Host {
             false => Client::new(port, ca.pem(), None).header("authorization", &format!("Bearer {token}")),
         };
         eventually("the host is ready", || admin.get("/readyz").code == 200);
-        let host = Self { admin, ca, proxy_ca, process, port, etcd, folder };
+        let host = Self { admin, ca, proxy_ca, process, port, command, etcd, folder };
 
         for (file, user, group) in
             [("admin", "admin", Some("system:masters")), ("manager", "system:kube-controller-manager", None)]
@@ -89,6 +90,14 @@ impl Host {
             host.write_kubeconfig("admin", json!({"token": token}));
         }
         host
+    }
+
+    /// `kill -9` of kube-apiserver, and start it again.
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.command, &self.folder.path().join("kube-apiserver.log"));
+        self.process.await_port(self.port);
     }
 
     pub fn write_kubeconfig(&self, name: &str, user: Value) {
@@ -218,7 +227,9 @@ impl Cluster {
 
     pub fn start(host_flags: &[&str], controllers: &str) -> Self {
         let (host, etcd) = (Host::start(host_flags), EtcdServer::start());
-        let server = Server::hosted(&host, &["--etcd-servers", &etcd.url, "--audit-log-path=audit.jsonl"]);
+        // The peer of a benchmark writes no audit log either.
+        let audit = (env!("CARGO_CRATE_NAME") == "integration").then_some("--audit-log-path=audit.jsonl");
+        let server = Server::hosted(&host, &[&["--etcd-servers", &etcd.url], audit.as_slice()].concat());
         host.register(&server);
         // Started last, they find the kinds at once and not at their next look, 30 s later.
         Self { controllers: host.start_controllers(controllers), host, server, etcd }

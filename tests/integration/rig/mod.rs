@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use balancer::Balancer;
-pub use client::{APPLY, Client, JSON_PATCH, Reply, STRATEGIC, block_on};
+pub use client::{APPLY, Client, JSON_PATCH, RUNTIME, Reply, STRATEGIC, block_on};
 pub use controller::Controller;
 pub use fleet::*;
 pub use gate::Gate;

@@ -1,0 +1,42 @@
+//! `cargo bench -- SCENARIO...`, on loopback, with the programs that `tests/install-tools` provides.
+//! `docs/performance.md` has the method and the figures.
+
+#![allow(dead_code, unused_imports, reason = "the tests use the rest of the rig")]
+
+mod load;
+#[path = "../tests/process/mod.rs"]
+mod process;
+#[path = "../tests/integration/rig/mod.rs"]
+mod rig;
+
+mod scenarios {
+    pub mod compare;
+    pub mod controllers;
+    pub mod endurance;
+    pub mod growth;
+}
+
+use scenarios::{compare, controllers, endurance, growth};
+
+/// The soak takes half an hour, and runs only when it is named.
+const SCENARIOS: [(&str, fn()); 6] = [
+    ("compare", compare::with_crds),
+    ("providers", compare::provider_config),
+    ("growth", growth::run),
+    ("controllers", controllers::run),
+    ("failover", endurance::failover),
+    ("soak", endurance::soak),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let known = SCENARIOS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| known.contains(&name.as_str())), "the scenarios are {known:?}");
+    assert!(std::process::Command::new(rig::repository("tests/install-tools")).status().unwrap().success());
+    for (name, run) in SCENARIOS {
+        if wanted.iter().any(|own| own == name) || (wanted.is_empty() && name != "soak") {
+            println!("\n## {name}\n");
+            run();
+        }
+    }
+}
