@@ -34,6 +34,11 @@ impl Error {
         Self { code: 0, message: message.to_string() }
     }
 
+    /// Whether the object has changed or gone since it was read.
+    pub fn is_outdated(&self) -> bool {
+        [404, 409].contains(&self.code)
+    }
+
     /// Whether validation, admission or access turned the call down, as against a conflict or an outage.
     pub fn is_refusal(&self) -> bool {
         [400, 403, 422, 500].contains(&self.code)

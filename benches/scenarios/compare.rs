@@ -46,7 +46,8 @@ fn settled(process: &Process) -> f64 {
 fn restart_time(client: &Client, restart: impl FnOnce()) -> f64 {
     let started = Instant::now();
     restart();
-    eventually("it lists", || client.get(&format!("{MACHINES}?limit=1")).code == 200);
+    // The peer answers a list with a limit from etcd, before its cache is ready for the whole.
+    eventually("it lists", || client.get(&format!("{MACHINES}?labelSelector=shard=s0")).code == 200);
     block_on(Request::get("", FLEET).send(client));
     started.elapsed().as_secs_f64()
 }

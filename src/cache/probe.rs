@@ -11,8 +11,8 @@ use tokio::sync::{Notify, oneshot};
 use super::Cache;
 use crate::storage::{Error, Revision};
 
-/// With no readers, this is how soon a restored store, or others' writes to it, are noticed.
-const IDLE_PROBE: Duration = Duration::from_secs(5);
+/// With no readers, this is how soon a dead member, a restored store, or others' writes to it are noticed.
+const IDLE_PROBE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Probe {

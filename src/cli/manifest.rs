@@ -143,7 +143,9 @@ impl Document {
 impl<'a> Item<'a> {
     fn unpack(mut self, items: &mut Vec<Self>) {
         let list = self.object.clone();
-        let of_kind = list["kind"].as_str().unwrap_or("List").strip_suffix("List");
+        // As for kubectl, whatever has a list of items is a list, so that a misspelt kind hides none.
+        let of_kind =
+            list["kind"].as_str().unwrap_or("List").strip_suffix("List").or(list["items"].is_array().then_some(""));
         let Some((kind, members)) = of_kind
             .zip(self.object.get_mut("items").map(Value::take))
             .filter(|(_, members)| members.is_array() || members.is_null())
@@ -169,8 +171,8 @@ impl<'a> Item<'a> {
             |field| self.object[field].as_str().filter(|text| !text.is_empty()).ok_or((field, "is missing".to_owned()));
         let (api_version, kind) = (text("apiVersion")?, text("kind")?);
         let group = api_version.split('/').next().unwrap_or_default();
-        let is_near_miss =
-            strsim::damerau_levenshtein(&group.to_lowercase(), GROUP) <= 1 && Resource::of_kind(kind).is_some();
+        let is_near_miss = !api_version.is_ascii()
+            || strsim::damerau_levenshtein(&group.to_lowercase(), GROUP) <= 1 && Resource::of_kind(kind).is_some();
         match Resource::of_kind(kind) {
             _ if group != GROUP && !is_near_miss => Ok(None),
             _ if api_version != API_VERSION => Err(("apiVersion", format!("must be {API_VERSION}"))),

@@ -84,7 +84,8 @@ pub(super) async fn reconcile(context: Arc<Context>, machine: Arc<Machine>) -> O
         }
         _ => pass.await_class(),
     };
-    if pass.machine.is_deleting() && pass.machine.metadata.finalizers.as_ref().is_none_or(Vec::is_empty) {
+    let is_gone = pass.machine.is_deleting() && pass.machine.metadata.finalizers.as_ref().is_none_or(Vec::is_empty);
+    if is_gone || acted.as_ref().is_err_and(Error::is_outdated) {
         return acted;
     }
     let linked =
@@ -196,7 +197,7 @@ impl Pass {
         let error = match outcome {
             Ok(due) => return Ok(due),
             Err(Stop::Overtaken) => return Err(Error { code: 409, message: "the Machine has changed".into() }),
-            Err(Stop::Api(error)) if [404, 409].contains(&error.code) => return Err(error),
+            Err(Stop::Api(error)) if error.is_outdated() => return Err(error),
             Err(Stop::Api(error)) => error,
             Err(Stop::Actuator(ActuatorError::RequeueAfter(due, what))) => {
                 self.record(operation, "Processing", what);

@@ -155,6 +155,10 @@ fn no_request_fails_through_a_rotation_of_every_certificate_and_a_rolling_restar
         assert_eq!(watcher.join().unwrap(), (1..=count).collect::<Vec<_>>());
     });
 
+    let member = "--etcd-servers=https://cluster-apiserver-etcd-0.cluster-apiserver-etcd.cluster-api-system.svc:2379";
+    let backup = pods.exec(&pods.all[0], &["backup", "-", "--etcd-certificate-secret=cluster-apiserver-etcd", member]);
+    assert!(backup.contains("machinedeployments/default/d"));
+
     // Losing one etcd member leaves it serving.
     pods.all.iter_mut().find(|pod| pod.name.ends_with("etcd-0")).unwrap().process = None;
     eventually("writes work", || {

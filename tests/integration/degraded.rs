@@ -134,7 +134,7 @@ fn a_create_that_is_held_up_is_unknown_and_is_not_sent_again() {
     slow.black_hole(true);
     let mut replies = (0..3).map(|number| (number, server.admin.post(MACHINES, &machine(&format!("m{number}")))));
     let (_, held_up) = replies.next().unwrap();
-    // Unless a background probe has found the black hole first.
+    // Unless this thread was so slow that a background probe found the black hole first.
     if held_up.code != 201 {
         assert!(held_up.refused(504, "may or may not have been committed")["details"]["retryAfterSeconds"].is_null());
         assert!(server.admin.items(MACHINES).is_empty());

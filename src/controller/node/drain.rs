@@ -25,7 +25,7 @@ pub(in crate::controller) async fn attempt(nodes: &Nodes, node: &Node) -> Result
     for pod in nodes.client.list::<Pod>(&path).await?.into_iter().filter(must_leave) {
         let refusal = if pod.is_deleting() { None } else { evict(nodes, &pod).await.err() };
         match refusal {
-            Some(error) if [404, 409].contains(&error.code) => {}
+            Some(error) if error.is_outdated() => {}
             Some(error) if error.code == 429 => blockers.push(format!("{} (held by a disruption budget)", pod.key())),
             Some(error) => blockers.push(format!("{} ({error})", pod.key())),
             None if has_kubelet => blockers.push(format!("{} (terminating)", pod.key())),

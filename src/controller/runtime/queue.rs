@@ -97,8 +97,7 @@ impl Failures {
             }
             Err(error) => error,
         };
-        // A conflict only means that the object changed meanwhile, and not found that it went.
-        if ![404, 409].contains(&error.code) {
+        if !error.is_outdated() {
             tracing::warn!(kind = %K::kind(&()), object = object.key(), error = ?error.message, "a pass failed");
         }
         if failures.len() == failures.capacity() {

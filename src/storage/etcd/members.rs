@@ -119,11 +119,19 @@ impl Members {
             };
             in_doubt |= matches!(outcome, Err(Error::Unknown(_)));
             let why = match outcome {
-                Ok(reply) if settles(&reply) || out.is_empty() => return (Ok(reply), in_doubt),
+                Ok(reply) if settles(&reply) || out.is_empty() => {
+                    // An earlier member was only slow, and the one tried since may be the dead one.
+                    if index != latest {
+                        self.preferred.send_if_modified(|preferred| std::mem::replace(preferred, index) != index);
+                    }
+                    return (Ok(reply), in_doubt);
+                }
                 Ok(reply) => {
                     held = Some(reply);
                     continue;
                 }
+                // A proposal that is lost with the leader says nothing against this member.
+                Err(Error::Unknown(why)) if !is_repeatable => return (Err(Error::Unavailable(why)), true),
                 Err(Error::Unknown(why) | Error::Unavailable(why)) => why,
                 Err(error) => return (Err(error), in_doubt || !out.is_empty()),
             };
@@ -133,7 +141,7 @@ impl Members {
             match held.take_if(|_| out.is_empty()) {
                 Some(reply) => return (Ok(reply), in_doubt),
                 None if !out.is_empty() => {}
-                None if (in_doubt && !is_repeatable) || (failures >= clients.all.len() && Instant::now() > give_up) => {
+                None if failures >= clients.all.len() && Instant::now() > give_up => {
                     return (Err(Error::Unavailable(why)), in_doubt);
                 }
                 None => next_try = Instant::now() + if has_tried_all { RETRY_PAUSE } else { Duration::ZERO },

@@ -70,6 +70,7 @@ fn a_kill_after_any_write_leaves_no_surplus_and_no_leak() {
     let cluster = Cluster::start(&[], "garbagecollector");
     let (admin, gate) = (&cluster.host.admin, gated(&cluster));
     let events = admin.watch(MACHINES, "");
+    let home = path(&admin.create(&at("default", "clusters"), &crate::rig::cluster("c")));
     let manifest =
         with(&pool("MachineDeployment", "d"), template_of(json!({"providerSpec": exec("ExecMachine", json!({}))})));
     let deployment =
@@ -92,8 +93,9 @@ fn a_kill_after_any_write_leaves_no_surplus_and_no_leak() {
         each(machines, "/status/phase") == ["Provisioned"; 2]
     });
     assert_eq!(admin.items(&at("default", "machinesets")).len(), 1);
-    admin.delete(&deployment).ok();
-    one_write_a_life_until("both are gone", &|machines, _| machines.is_empty());
+    admin.delete(&home).ok();
+    one_write_a_life_until("all is gone", &|machines, _| machines.is_empty() && admin.is_gone(&home));
+    assert!(admin.is_gone(&deployment));
     assert!(controller.instances("default").is_empty() && lives > 12);
     let kinds: Vec<_> = events.map(|(kind, _)| kind).filter(|kind| kind != "MODIFIED").take(4).collect();
     assert_eq!(kinds, ["ADDED", "ADDED", "DELETED", "DELETED"]);

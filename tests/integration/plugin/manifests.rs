@@ -70,6 +70,7 @@ fn lint_names_the_line_and_field_however_the_file_is_saved() {
         (item.replace("Machine", "Machin"), "has no kind \"Machin\"; did you mean \"Machine\"?"),
         (item.replace("v1alpha1", "v1"), "apiVersion: must be cluster.k8s.io/v1alpha1"),
         ("a: b\n  c: d".into(), "bad.yaml:2: error: invalid YAML"),
+        (format!("kind: LIST\nitems: [{}]", item.replace("versions", "version")), "spec.version: unknown field"),
         ("just text".into(), "this is not a Kubernetes object"),
     ] {
         shell.write("bad.yaml", text);

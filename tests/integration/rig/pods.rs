@@ -168,6 +168,15 @@ impl<'a> Pods<'a> {
         Process::start(&mut command, &self.folder.path().join(format!("{}.log", pod.name)))
     }
 
+    /// As `kubectl exec` of the pod's own program. Returns what it prints.
+    pub fn exec(&self, pod: &Pod, arguments: &[&str]) -> String {
+        let mut spec = pod.spec.clone();
+        spec["containers"][0]["args"] = arguments.into();
+        let mut process = self.start(&Pod { name: format!("{}-exec", pod.name), ip: pod.ip, spec, process: None });
+        assert!(process.child.wait().unwrap().success());
+        process.log()
+    }
+
     pub fn servers(&self) -> Vec<SocketAddr> {
         let servers = self.all.iter().filter(|pod| pod.spec["containers"][0]["name"] == "server");
         servers.map(|pod| pod.address(&"https".into())).collect()
