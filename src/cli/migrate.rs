@@ -3,14 +3,14 @@
 //! The two cannot serve the group at once, so for a while the objects exist only in the backup file.
 //! That file is also the record of how far the migration is.
 
-use std::collections::{HashMap, HashSet};
-use std::io::Write;
+mod backup;
+
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use http::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -18,11 +18,11 @@ use super::manifest;
 use super::offline::Offline;
 use super::output::{self, Line};
 use super::session::{Progress, Session, wait};
-use super::transfer::dependants::{self, Dependant};
-use super::transfer::{self, PLURALS, Uids, crds, owners, title};
+use super::transfer::{self, PLURALS, Uids, crds, dependants, owners, title};
 use crate::api::{ProviderDefinition, Resource};
 use crate::client::{self, Client, escaped, unless};
 use crate::meta::{API_SERVICE, API_VERSION, Object, items};
+use backup::{Backup, Stage};
 
 /// Informers retry within about this long, and must see the group gone, or they would resume from the other store's versions.
 const GAP: Duration = Duration::from_secs(3);
@@ -55,28 +55,6 @@ pub(super) struct Common {
     /// Check, and count what would be migrated, but change nothing
     #[arg(long)]
     dry_run: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
-enum Stage {
-    #[default]
-    Saved,
-    Removed,
-    Copied,
-    Complete,
-}
-
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Backup {
-    /// The UID of kube-system.
-    cluster: String,
-    to_crds: bool,
-    stage: Stage,
-    /// The CRDs; or the APIService and the ProviderDefinitions.
-    served_by: Vec<Value>,
-    dependants: Vec<Dependant>,
-    items: Vec<Value>,
 }
 
 struct Migration<'a> {
@@ -143,7 +121,7 @@ impl<'a> Migration<'a> {
         if !common.backup.exists() {
             return Ok(fresh);
         }
-        let backup = fresh.read()?;
+        let backup = Backup::read(&common.backup)?;
         let is_spent = backup.stage == Stage::Complete && fresh.origin().await?.is_some();
         if (&backup.cluster, backup.to_crds) != (&fresh.backup.cluster, to_crds) || is_spent {
             return Err(
@@ -153,23 +131,9 @@ impl<'a> Migration<'a> {
         Ok(Self { backup, ..fresh })
     }
 
-    fn read(&self) -> Outcome<Backup> {
-        let path = &self.common.backup;
-        let text = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(serde_json::from_slice(&text)
-            .map_err(|error| format!("{} is not a migration's backup (line {})", path.display(), error.line()))?)
-    }
-
     fn save(&mut self, stage: Stage) -> Outcome {
         self.backup.stage = stage;
-        let (path, text) = (&self.common.backup, serde_json::to_vec_pretty(&self.backup)?);
-        crate::program::write_whole(path, 0o600, |file| file.write_all(&text))
-            .map_err(|error| format!("{}: {error}", path.display()))?;
-        if self.read()? == self.backup {
-            Ok(())
-        } else {
-            Err(format!("{} does not read back as it was written", path.display()).into())
-        }
+        self.backup.write(&self.common.backup)
     }
 
     /// What serves the group now, if it is what is being left.
@@ -336,25 +300,5 @@ impl<'a> Migration<'a> {
             Ok(if lists.iter().all(Result::is_ok) { Progress::Done(()) } else { Progress::Waiting(what.into()) })
         })
         .await
-    }
-}
-
-impl Backup {
-    /// Takes in the present state. What is saved of an object's owners and finalizers stays, since a
-    /// run that broke off may have taken them off.
-    fn absorb(&mut self, objects: &[Value], dependants: Vec<Dependant>) {
-        let positions: HashMap<_, _> =
-            self.items.iter().enumerate().map(|(index, own)| (own.meta("uid").to_owned(), index)).collect();
-        for mut object in objects.iter().cloned() {
-            let Some(saved) = positions.get(object.meta("uid")).map(|index| &mut self.items[*index]) else {
-                self.items.push(object);
-                continue;
-            };
-            ["ownerReferences", "finalizers", "managedFields"].iter().for_each(|field| object.copy_meta(field, saved));
-            *saved = object;
-        }
-        self.items.sort_by_key(transfer::rank);
-        let known: HashSet<_> = self.dependants.iter().map(|own| own.uid.clone()).collect();
-        self.dependants.extend(dependants.into_iter().filter(|own| !known.contains(&own.uid)));
     }
 }

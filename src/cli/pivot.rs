@@ -3,6 +3,9 @@
 //! At no time are both sides running. A ConfigMap in the source records the one point of no return:
 //! before it the copy can be repeated or given up, and after it only finished.
 
+mod checks;
+mod selection;
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -13,13 +16,11 @@ use serde_json::{Value, json};
 use super::Outcome;
 use super::output::{self, Line};
 use super::session::{self, Session};
-use super::transfer::{self, Uids, dependants, owners, secrets, title};
-use crate::api::{Cluster, ProviderDefinition, Resource};
+use super::transfer::{self, Uids, dependants, owners, title};
+use crate::api::{MachineClass, ProviderDefinition};
 use crate::client::{self, Client, escaped, unless};
-use crate::fleet::{CLUSTER_NAME, Membership, Meta, PAUSED, SIMULATED};
-use crate::kubeconfig_secret;
-use crate::meta::{Object, lookup};
-use crate::provider::{Definition, Providers};
+use crate::fleet::PAUSED;
+use crate::meta::Object;
 
 const RECORD: &str = "kubectl-capi-move";
 
@@ -124,11 +125,6 @@ async fn identity(client: &Client) -> Outcome<Value> {
     Ok(namespace["metadata"]["uid"].clone())
 }
 
-fn class_of(object: &Value) -> Option<&str> {
-    let spec = object["spec"].get("template").map_or(&object["spec"], |template| &template["spec"]);
-    spec["providerSpec"]["valueFrom"]["machineClass"]["name"].as_str()
-}
-
 impl Pivot<'_> {
     async fn all(&self, client: &Client) -> Outcome<Vec<Value>> {
         Ok(transfer::list(client, Some(&self.session.namespace)).await?)
@@ -136,139 +132,6 @@ impl Pivot<'_> {
 
     async fn copies(&self) -> Outcome<Vec<Value>> {
         Ok(self.all(&self.target).await?.into_iter().filter(transfer::is_copy).collect())
-    }
-
-    /// What is to leave the source. A class that others use too stays, and is copied like a Secret.
-    async fn select(&self) -> Outcome<Vec<Value>> {
-        let all = self.all(&self.session.client).await?;
-        let Some(name) = self.cluster else { return Ok(all) };
-        let clusters: Vec<Cluster> = all
-            .iter()
-            .filter(|own| own["kind"] == "Cluster")
-            .map(|own| serde_json::from_value(own.clone()))
-            .collect::<Result<_, _>>()?;
-        let is_member = |object: &Value| {
-            let named = object.label(CLUSTER_NAME).or(object["spec"]["template"].label(CLUSTER_NAME));
-            match object["kind"].as_str() {
-                Some("Cluster") => object.name() == name,
-                Some("MachineClass") => false,
-                _ => Membership::of(named, &clusters).name() == Some(name),
-            }
-        };
-        let classes = |of_members: bool| {
-            all.iter().filter(|own| is_member(own) == of_members).filter_map(class_of).collect::<HashSet<_>>()
-        };
-        let own_classes = &classes(true) - &classes(false);
-        Ok(all
-            .iter()
-            .filter(|own| is_member(own) || (own["kind"] == "MachineClass" && own_classes.contains(own.name())))
-            .cloned()
-            .collect())
-    }
-
-    /// `objects`, with the classes that they share with others.
-    async fn with_classes(&self, objects: &[Value]) -> Outcome<(Vec<Value>, Vec<Value>)> {
-        let used: HashSet<_> = objects.iter().filter_map(class_of).collect();
-        let mut shared = self
-            .session
-            .client
-            .list::<Value>(&client::collection::<crate::api::MachineClass>(Some(&self.session.namespace)))
-            .await?;
-        shared.retain(|class| {
-            used.contains(class.name()) && objects.iter().all(|own| own.meta("uid") != class.meta("uid"))
-        });
-        Ok(([objects, &shared].concat(), shared))
-    }
-
-    async fn secrets(&self, objects: &[Value]) -> Outcome<Vec<Value>> {
-        let mut all = self.session.client.list::<Value>(&format!("{}/secrets", self.home)).await?;
-        all.iter_mut().for_each(|secret| (secret["apiVersion"], secret["kind"]) = ("v1".into(), "Secret".into()));
-        Ok(secrets::select(all, &self.with_classes(objects).await?.0))
-    }
-
-    /// Those that recognise a value of `objects`, and that the target lacks.
-    async fn definitions(&self, objects: &[Value]) -> Outcome<Vec<Value>> {
-        let path = client::collection::<ProviderDefinition>(None);
-        let (own, theirs) = (
-            self.session.client.list::<ProviderDefinition>(&path).await?,
-            self.target.list::<ProviderDefinition>(&path).await?,
-        );
-        let providers =
-            Providers::new(own.iter().filter_map(|own| Definition::from_object(own).ok()).map(Into::into).collect());
-        let mut used = HashSet::new();
-        for object in &self.with_classes(objects).await?.0 {
-            let slots = object["kind"].as_str().and_then(Resource::of_kind).map_or(&[][..], |resource| resource.slots);
-            used.extend(slots.iter().filter_map(|slot| {
-                Some(providers.recognise(slot.target, lookup(object, slot.path)?)?.definition.name.clone())
-            }));
-        }
-        let mut lacking = Vec::new();
-        for definition in own.iter().filter(|own| used.contains(own.name())) {
-            match theirs.iter().find(|other| other.name() == definition.name()) {
-                Some(other) if other.spec == definition.spec => {}
-                Some(_) => output::warn(format_args!(
-                    "the target has its own ProviderDefinition {}, which stays",
-                    definition.name()
-                )),
-                None => lacking.push(json!(definition)),
-            }
-        }
-        Ok(lacking)
-    }
-
-    /// All that can be known to fail before anything is paused.
-    async fn check(&self, objects: &[Value]) -> Outcome {
-        let served = self.target.list::<Value>(&client::collection::<ProviderDefinition>(None)).await;
-        served.map_err(|error| format!("cluster-apiserver must be running on the target: {error}"))?;
-        let there = self.all(&self.target).await?;
-        let is_cluster = |own: &Value| own["kind"] == "Cluster" && Some(own.name()) == self.cluster;
-        if let Some(name) = self.cluster.filter(|_| !objects.iter().chain(&there).any(is_cluster)) {
-            return Err(self.session.not_found("Cluster", name).into());
-        }
-        transfer::require_rest(objects)?;
-        let taken: std::collections::HashMap<_, _> = there.iter().map(|own| (title(own), own)).collect();
-        let is_same_class =
-            |own: &Value, other: &Value| own["kind"] == "MachineClass" && own["providerSpec"] == other["providerSpec"];
-        for object in &self.with_classes(objects).await?.0 {
-            if taken.get(&title(object)).is_some_and(|other| !is_same_class(object, other)) {
-                return Err(format!("the target has another {}", title(object)).into());
-            }
-        }
-        let secrets = self.secrets(objects).await?;
-        for secret in &secrets {
-            let other = self.target.get::<Value>(&format!("{}/secrets/{}", self.home, escaped(secret.name()))).await?;
-            if other.is_some_and(|other| other["data"] != secret["data"]) {
-                return Err(format!("the target has another {}", title(secret)).into());
-            }
-        }
-        self.check_nodes(objects, &secrets).await
-    }
-
-    /// A Machine whose Node the target's controllers cannot see would be taken for dead, and replaced.
-    async fn check_nodes(&self, objects: &[Value], secrets: &[Value]) -> Outcome {
-        let clusters: Vec<_> = objects.iter().filter(|own| own["kind"] == "Cluster").map(Object::name).collect();
-        let is_remote = |machine: &Value| {
-            let cluster = machine.label(CLUSTER_NAME).or(clusters.first().copied().filter(|_| clusters.len() == 1));
-            cluster
-                .is_some_and(|cluster| secrets.iter().any(|secret| secret.name() == kubeconfig_secret::name(cluster)))
-        };
-        let linked = objects.iter().filter(|own| !is_remote(own));
-        let linked: Vec<_> = linked.filter_map(|own| Some((own, own["status"]["nodeRef"]["name"].as_str()?))).collect();
-        if linked.is_empty() {
-            return Ok(());
-        }
-        // A simulated Node registers again wherever its Machine is.
-        let mut nodes =
-            self.session.client.list::<Value>(&format!("/api/v1/nodes?labelSelector={}", escaped(SIMULATED))).await?;
-        if linked.iter().any(|(_, name)| nodes.iter().any(|node| node.name() == *name)) {
-            output::warn("simulated Nodes of the source will register anew in the target; their old Node objects stay");
-        }
-        nodes.extend(self.target.list::<Value>("/api/v1/nodes").await?);
-        let reachable: HashSet<_> = nodes.iter().map(Object::name).collect();
-        linked.iter().find(|(_, node)| !reachable.contains(node)).map_or(Ok(()), |(machine, node)| {
-            let advice = "give its Cluster a Secret CLUSTER-kubeconfig that leads to the Node's cluster";
-            Err(format!("the target could not see the Node {node} of {}; {advice}", title(machine)).into())
-        })
     }
 
     async fn copy(&self) -> Outcome<Vec<Value>> {
@@ -286,7 +149,7 @@ impl Pivot<'_> {
         for definition in self.definitions(&objects).await? {
             create(&client::collection::<ProviderDefinition>(None), &definition, &Uids::new()).await?;
         }
-        let classes = client::collection::<crate::api::MachineClass>(Some(&self.session.namespace));
+        let classes = client::collection::<MachineClass>(Some(&self.session.namespace));
         for class in self.with_classes(&objects).await?.1 {
             create(&classes, &class, &Uids::new()).await?;
         }
