@@ -34,6 +34,7 @@ on_both_stores!(
     a_range_reads_the_past_in_order,
     a_scan_pages_through_many_large_values,
     a_feed_replays_and_then_follows,
+    a_feed_that_is_cancelled_at_once_still_gets_on,
     compaction_keeps_the_state_and_all_that_follows,
     a_newer_format_is_refused,
 );
@@ -41,6 +42,18 @@ on_both_stores!(
 async fn connect(endpoints: &[&str], prefix: &str) -> Etcd {
     let endpoints = endpoints.iter().map(ToString::to_string).collect();
     Etcd::connect(EtcdSettings { endpoints, prefix: prefix.into(), tls: None }, Arc::default()).await.unwrap()
+}
+
+async fn a_feed_that_is_cancelled_at_once_still_gets_on(store: &dyn Store) {
+    let written = commit(store, "a", None, Some(&"x".repeat(1 << 20))).await;
+    let mut feed = store.watch(written - 1, false).await.unwrap();
+    for _ in 0..3000 {
+        if let Some(batch) = futures::FutureExt::now_or_never(feed.next()) {
+            return assert_eq!(batch.unwrap().through, written);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    panic!("the read starts anew each time");
 }
 
 async fn commit(store: &dyn Store, key: &str, expected: Option<Revision>, value: Option<&str>) -> Revision {

@@ -115,7 +115,13 @@ impl Store for Embedded {
     }
 
     async fn watch(&self, after: Revision, with_previous: bool) -> Result<Box<dyn Feed>, Error> {
-        Ok(Box::new(LogFeed { database: self.database.clone(), latest: self.revision.clone(), after, with_previous }))
+        Ok(Box::new(LogFeed {
+            database: self.database.clone(),
+            latest: self.revision.clone(),
+            after,
+            with_previous,
+            reading: None,
+        }))
     }
 
     async fn compact(&self, revision: Revision) -> Result<(), Error> {
@@ -128,16 +134,26 @@ struct LogFeed {
     latest: watch::Receiver<Revision>,
     after: Revision,
     with_previous: bool,
+    /// Outlives a cancelled `next`. Or a read that is slower than its caller's patience would never end.
+    reading: Option<tokio::task::JoinHandle<Result<Batch, Error>>>,
 }
 
 #[async_trait]
 impl Feed for LogFeed {
     async fn next(&mut self) -> Result<Batch, Error> {
-        let (after, with_previous) = (self.after, self.with_previous);
-        // Stopping at what is published keeps the feed from running ahead of `Store::revision`.
-        let until = *self.latest.wait_for(|latest| *latest > after).await.map_err(|_| stopped())?;
-        let batch =
-            blocking(&self.database, move |database| tables::changes(database, after, until, with_previous)).await?;
+        let (database, after, with_previous) = (self.database.clone(), self.after, self.with_previous);
+        let reading = match &mut self.reading {
+            Some(reading) => reading,
+            idle => {
+                // Stopping at what is published keeps the feed from running ahead of `Store::revision`.
+                let until = *self.latest.wait_for(|latest| *latest > after).await.map_err(|_| stopped())?;
+                let read = move || database.with(|database| tables::changes(database, after, until, with_previous));
+                idle.insert(tokio::task::spawn_blocking(read))
+            }
+        };
+        let outcome = reading.await;
+        self.reading = None;
+        let batch = outcome.map_err(|error| Error::Failed(error.to_string()))??;
         self.after = batch.through;
         Ok(batch)
     }

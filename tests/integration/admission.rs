@@ -200,7 +200,8 @@ fn rules_that_cannot_be_read_refuse_writes_and_name_the_missing_right() {
     let host = Host::start(&[]);
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/cluster-apiserver";
     let mut reduced = host.admin.get(role).ok();
-    let rule = reduced["rules"].as_array_mut().unwrap().pop().unwrap();
+    let rules = reduced["rules"].as_array_mut().unwrap();
+    let rule = rules.extract_if(.., |rule| rule["apiGroups"][0] == "admissionregistration.k8s.io").next().unwrap();
     host.admin.put(role, &reduced).ok();
     let (server, machines) = (Server::hosted(&host, &[]), at("default", "machines"));
     server.admin.get(&machines).ok();

@@ -111,3 +111,11 @@
 - - {version: kubermatic-openstack/v1, value: {cloudProvider: openstack, cloudProviderSpec: {flavor: m1.small, rootDiskSizeGB: 20}}}
 - - {version: kubermatic-vsphere/v1, value: {cloudProvider: vsphere, cloudProviderSpec: {cpus: 2, tags: [{name: a, categoryID: c}]}}}
 - - {version: kubermatic.other/v1, value: {cloudProvider: kubevirt, operatingSystem: ubuntu, cloudProviderSpec: {anything: [1]}}}
+
+- - {version: simulated-machine/v1alpha1, value: {bootSeconds: 5, failure: NotReady}}
+- - {version: ssh-machine/v1alpha1, value: {secretName: key, hosts: [&sshHost {address: 192.0.2.1, port: 22, hostKey: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA}]}}
+- - {version: ssh-machine-status/v1alpha1, value: {host: *sshHost}}
+- - {version: exec-machine/v1alpha1, value: {parameters: {size: 2}}}
+- - {version: exec-machine-status/v1alpha1, value: {status: {id: a}}}
+- - {version: exec-cluster/v1alpha1, value: {parameters: {region: a}}}
+- - {version: exec-cluster-status/v1alpha1, value: {status: {id: a}}}
