@@ -49,7 +49,8 @@ impl EtcdServer {
             }
         };
         let mut members: Vec<_> = peers.iter().enumerate().map(start).collect();
-        members.iter_mut().for_each(|member| member.process.await_port(member.address.port()));
+        // The port opens before the member is on disk, and one that is killed in between never starts again.
+        members.iter_mut().for_each(|member| member.process.await_line("ready to serve client requests"));
         members
     }
 

@@ -54,9 +54,17 @@ impl Process {
     }
 
     pub fn await_port(&mut self, port: u16) {
+        self.await_sign(&format!("port {port} never opened"), |_| TcpStream::connect(("127.0.0.1", port)).is_ok());
+    }
+
+    pub fn await_line(&mut self, text: &str) {
+        self.await_sign(&format!("it never logged {text:?}"), |process| process.log().contains(text));
+    }
+
+    fn await_sign(&mut self, complaint: &str, is_seen: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + PATIENCE;
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "port {port} never opened");
+        while !is_seen(self) {
+            assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "{complaint}");
             std::thread::sleep(Duration::from_millis(20));
         }
     }
