@@ -244,6 +244,17 @@ fn built_in_definitions_are_restored_at_start_unless_opted_out() {
 }
 
 #[test]
+fn kubectl_reads_the_built_in_files_as_the_server_does() {
+    let server = Server::standalone(&[]);
+    let specs = || server.admin.items(DEFINITIONS).iter().map(|own| own["spec"].clone()).collect::<Vec<_>>();
+    let installed = specs();
+    server.admin.delete(DEFINITIONS).ok();
+    assert!(specs().is_empty());
+    server.kubectl().run(&format!("create -f {}", repository("src/provider/builtin").display()));
+    assert_eq!(specs(), installed);
+}
+
+#[test]
 fn a_status_written_by_a_plain_update_is_kept_with_the_flag_and_warned_of_without() {
     for (flags, phase, warns) in
         [(&[][..], Value::Null, true), (&["--machine-status-on-update"], json!("Running"), false)]

@@ -74,7 +74,7 @@ items:
             type: object
             required: [instanceType, instanceProfile, securityGroupIDs, diskSize]
             x-kubernetes-validations:
-            - {rule: self.?diskSize.orValue(1) != 0, message: must not be 0, fieldPath: .diskSize, severity: Warning}
+            - {rule: "self.?diskSize.orValue(1) != 0", message: must not be 0, fieldPath: .diskSize, severity: Warning}
             - rule: "!has(self.securityGroupIDs) || size(self.securityGroupIDs) > 0"
               message: needs at least one group
               fieldPath: .securityGroupIDs
@@ -218,7 +218,7 @@ items:
             type: object
             required: [zone, machineType]
             x-kubernetes-validations:
-            - {rule: self.?diskSize.orValue(1) >= 1, message: must be 1 or more, fieldPath: .diskSize, severity: Warning}
+            - {rule: "self.?diskSize.orValue(1) >= 1", message: must be 1 or more, fieldPath: .diskSize, severity: Warning}
             properties:
               serviceAccount: *secretVar
               projectID: *var
