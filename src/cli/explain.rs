@@ -10,6 +10,7 @@ use super::session::{Access, Session};
 use crate::api::ProviderDefinition;
 use crate::client;
 use crate::fleet::Meta;
+use crate::meta::items;
 use crate::schema::suggestion;
 
 /// The keywords that a writer of values needs to know of, and what to call them.
@@ -172,7 +173,7 @@ fn describe(schema: &Value, indent: &str, lines: &mut Vec<String>) {
     lines.extend(schema["description"].as_str().into_iter().flat_map(str::lines).map(|line| format!("{indent}{line}")));
     lines
         .extend(FACTS.iter().filter_map(|(keyword, label)| Some(format!("{indent}{label}: {}", schema.get(keyword)?))));
-    let rules = schema["x-kubernetes-validations"].as_array().into_iter().flatten();
+    let rules = items(&schema["x-kubernetes-validations"]);
     lines.extend(
         rules.filter_map(|rule| Some(format!("{indent}rule: {}", rule["message"].as_str().or(rule["rule"].as_str())?))),
     );

@@ -12,7 +12,7 @@ use spots::Spots;
 
 use super::Outcome;
 use crate::api::Resource;
-use crate::meta::{API_VERSION, GROUP, Object, body};
+use crate::meta::{self, API_VERSION, GROUP, Object, body};
 
 const LARGEST_FILE: u64 = 256 << 20;
 
@@ -152,7 +152,7 @@ impl<'a> Item<'a> {
         else {
             return items.push(Self { object: list, ..self });
         };
-        for (index, mut object) in members.as_array().into_iter().flatten().cloned().enumerate() {
+        for (index, mut object) in meta::items(&members).cloned().enumerate() {
             // The items of a MachineList need not say what they are.
             if let Some(fields) = object.as_object_mut().filter(|_| !kind.is_empty()) {
                 fields.entry("kind").or_insert(kind.into());

@@ -112,11 +112,7 @@ fn api_service_in(file: &Option<PathBuf>) -> Outcome<Vec<Value>> {
 
 impl<'a> Migration<'a> {
     async fn open(client: &'a Client, common: &'a Common, to_crds: bool) -> Outcome<Self> {
-        let cluster = client
-            .call::<Value>(Method::GET, "/api/v1/namespaces/kube-system", &Value::Null)
-            .await?
-            .meta("uid")
-            .to_owned();
+        let cluster = transfer::identity(client).await?;
         let fresh = Self { client, common, backup: Backup { cluster, to_crds, ..Backup::default() } };
         if !common.backup.exists() {
             return Ok(fresh);

@@ -60,8 +60,9 @@ impl Move {
             home: format!("/api/v1/namespaces/{}", escaped(&session.namespace)),
         };
         let (source, record) = (&session.client, format!("{}/configmaps/{RECORD}", pivot.home));
-        let terms = json!({"cluster": pivot.cluster.unwrap_or_default(), "target": identity(&pivot.target).await?});
-        if terms["target"] == identity(source).await? {
+        let terms =
+            json!({"cluster": pivot.cluster.unwrap_or_default(), "target": transfer::identity(&pivot.target).await?});
+        if terms["target"] == transfer::identity(source).await? {
             return Err("the target is the source".into());
         }
         let begun = source.get::<Value>(&record).await?.map(|mut record| record["data"].take());
@@ -118,11 +119,6 @@ impl Move {
         source.delete_at(&record, Value::Null).await?;
         session.output.result(json!({"moved": transfer::census(&objects)}), [Line::of("The move is complete.")])
     }
-}
-
-async fn identity(client: &Client) -> Outcome<Value> {
-    let namespace: Value = client.call(Method::GET, "/api/v1/namespaces/kube-system", &Value::Null).await?;
-    Ok(namespace["metadata"]["uid"].clone())
 }
 
 impl Pivot<'_> {

@@ -59,6 +59,12 @@ pub(super) fn owners(object: &Value) -> impl Iterator<Item = &Value> {
     items(&object["metadata"]["ownerReferences"])
 }
 
+/// What tells one Kubernetes cluster from another.
+pub(super) async fn identity(client: &Client) -> Outcome<String> {
+    let namespace: Value = client.call(Method::GET, "/api/v1/namespaces/kube-system", &Value::Null).await?;
+    Ok(namespace.meta("uid").to_owned())
+}
+
 /// In the order of `PLURALS`. A kind that is not served has no objects.
 pub(super) async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Value>, Error> {
     let mut all = Vec::new();
