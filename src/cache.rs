@@ -20,7 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch as signal;
 
 pub(crate) use collection::Collection;
-pub(crate) use entry::{Entry, Rendition, storage_key};
+pub(crate) use entry::{Entry, Rendition, storage_key, with_version};
 pub(crate) use filter::Filter;
 pub(crate) use watch::{EventType, Watch};
 

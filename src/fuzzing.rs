@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::api::{Machine, MachineDeployment, Resource};
 use crate::meta::{FieldSelector, LabelSelector, Object, body};
-use crate::patch::Patch;
 use crate::patch::ownership::{Scope, Writer};
+use crate::patch::{Managed, Patch};
 use crate::registry::Token;
 use crate::schema::Nulls;
 use crate::server::negotiation;
@@ -50,12 +50,11 @@ pub fn field_sets(input: &[u8]) {
     let mut stored = machine();
     let entry = json!({"manager": "a", "operation": "Apply", "apiVersion": stored["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": fields.value});
     stored.set_meta("managedFields", [entry]);
-    writer("b").record_update(Some(&machine()), &mut stored);
-    let config =
-        json!({"apiVersion": stored["apiVersion"], "kind": "Machine", "metadata": {"name": "m", "labels": {"a": "c"}}});
+    let stored = writer("b").record_update(Some(&Managed::untracked(machine())), stored);
+    let config = json!({"apiVersion": stored.value["apiVersion"], "kind": "Machine", "metadata": {"name": "m", "labels": {"a": "c"}}});
     for (manager, force) in [("a", true), ("c", false), ("c", true)] {
         let Ok(once) = writer(manager).apply(Some(&stored), &config, force) else { continue };
-        assert_eq!(once.label("a"), Some("c"));
+        assert_eq!(once.value.label("a"), Some("c"));
         assert_eq!(writer(manager).apply(Some(&once), &config, false).ok(), Some(once));
     }
 }

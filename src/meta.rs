@@ -6,6 +6,7 @@ mod field_selector;
 mod label_selector;
 pub(crate) mod names;
 mod object;
+pub(crate) mod raw;
 mod status;
 pub(crate) mod time;
 mod user;

@@ -10,6 +10,8 @@ mod parse;
 mod rule;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{LazyLock, OnceLock};
 
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -81,9 +83,8 @@ impl ListType {
             Self::Atomic => None,
             Self::Set => Some(item.to_string()),
             Self::Map(keys) => {
-                let key_field =
-                    |key: &String| Some((key.clone(), item.get(key).filter(|value| !value.is_null())?.clone()));
-                Some(Value::Object(keys.iter().map(key_field).collect::<Option<_>>()?).to_string())
+                let key_field = |key| Some((key, item.get(key).filter(|value| !value.is_null())?));
+                serde_json::to_string(&keys.iter().map(key_field).collect::<Option<BTreeMap<_, _>>>()?).ok()
             }
         }
     }
@@ -103,12 +104,25 @@ pub(crate) struct Schema {
     pub default: Option<Value>,
     /// Field names match whatever their case.
     pub ignore_case: bool,
-    /// The schema of the reference form, for a scalar that may be given as one.
-    pub reference: Option<Box<Schema>>,
+    /// Present for a scalar that may be given as a reference. That form is large, and is made on first use.
+    reference: Option<Box<OnceLock<Schema>>>,
     pub nullable: bool,
     /// This value, or one that holds it, is marked sensitive.
     sensitive: bool,
-    constraints: Box<Constraints>,
+    constraints: Constrained,
+}
+
+/// Most fields have no constraints, and keep no room for them.
+#[derive(Clone, Debug, Default)]
+struct Constrained(Option<Box<Constraints>>);
+
+impl Deref for Constrained {
+    type Target = Constraints;
+
+    fn deref(&self) -> &Constraints {
+        static NONE: LazyLock<Constraints> = LazyLock::new(Constraints::default);
+        self.0.as_deref().unwrap_or_else(|| &NONE)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -151,6 +165,10 @@ impl Schema {
         self.property(name).map(|(_, schema)| schema).or(self.values.as_deref())
     }
 
+    pub fn requires(&self, field: &str) -> bool {
+        self.constraints.required.iter().any(|name| name == field)
+    }
+
     /// Whether a field without a schema is welcome here.
     pub fn is_open(&self) -> bool {
         self.preserve_unknown || self.kind == Type::Any
@@ -158,7 +176,16 @@ impl Schema {
 
     /// This schema, or that of its reference form if `value` is in that form.
     pub fn form_for(&self, value: &Value) -> &Schema {
-        self.reference.as_deref().filter(|_| value.is_object()).unwrap_or(self)
+        if value.is_object() { self.as_reference() } else { self }
+    }
+
+    pub fn takes_reference(&self) -> bool {
+        self.reference.is_some()
+    }
+
+    /// The schema of its reference form, or itself if it has none.
+    fn as_reference(&self) -> &Schema {
+        self.reference.as_ref().map_or(self, |form| form.get_or_init(|| self.reference_form()))
     }
 
     /// Fills absent fields with their defaults. A null counts as absent unless the field is nullable.
@@ -173,7 +200,7 @@ impl Schema {
                         None => drop(fields.insert(name.clone(), default.clone())),
                     }
                 }
-                for (name, field) in fields {
+                for (name, field) in fields.iter_mut().filter(|(_, field)| field.is_object() || field.is_array()) {
                     self.field(name).into_iter().for_each(|schema| schema.fill_defaults(field));
                 }
             }

@@ -1,7 +1,7 @@
 //! The server as a program: flags, start-up and shutdown here, and HTTP in the modules below.
 //!
-//! A request passes `listener` (TLS), `filters` (identity, access, limits, audit) and `routes`, and
-//! one for a resource goes on through `handlers` to the registry.
+//! A request passes `listener` (TLS) and `filters` (identity, access, limits, audit). One for a
+//! resource goes on through `handlers` to the registry, and any other to `routes`.
 
 mod audit;
 mod certificates;

@@ -129,21 +129,24 @@ pub(crate) async fn scan_all(store: &dyn Store, at: Revision, visit: impl FnMut(
 
 async fn scan_between(
     store: &dyn Store,
-    mut start: String,
+    start: String,
     end: String,
     at: Revision,
     mut visit: impl FnMut(String, Record),
 ) -> Result<(), Error> {
     const PAGE: usize = 1000;
-    loop {
-        let page = store.range(&start, &end, at, PAGE).await?;
-        let next = page.last().filter(|_| page.len() == PAGE).map(|(key, _)| format!("{key}\0"));
-        page.into_iter().for_each(|(key, record)| visit(key, record));
-        match next {
-            Some(next) => start = next,
-            None => return Ok(()),
-        }
+    let mut page = store.range(&start, &end, at, PAGE).await?;
+    while let Some((last, _)) = page.get(PAGE - 1) {
+        let start = format!("{last}\0");
+        let visit_all = async {
+            // The store works on the next page meanwhile, once the request has had its turn to leave.
+            tokio::task::yield_now().await;
+            page.into_iter().for_each(|(key, record)| visit(key, record));
+        };
+        page = tokio::join!(biased; store.range(&start, &end, at, PAGE), visit_all).0?;
     }
+    page.into_iter().for_each(|(key, record)| visit(key, record));
+    Ok(())
 }
 
 #[cfg(test)]

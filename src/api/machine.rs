@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{NodeAddress, NodeCondition, NodeConfigSource, O
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_with::skip_serializing_none;
 
 use super::columns::{self, Cell, Column};
@@ -131,9 +132,10 @@ impl Kind for Machine {
         self.spec.as_ref().unwrap_or(&MachineSpec::default()).validate(&Path::Root("spec"), report);
     }
 
-    fn validate_change(&self, old: &Self, report: &mut Report) {
-        if old.provider_id().is_some_and(|id| Some(id) != self.provider_id()) {
-            report.invalid("spec.providerID", self.provider_id(), "field is immutable once set");
+    fn validate_change(spec: &Value, old: &Value, report: &mut Report) {
+        let [id, old] = [spec, old].map(|spec| spec["providerID"].as_str().filter(|id| !id.is_empty()));
+        if old.is_some() && id != old {
+            report.invalid("spec.providerID", id, "field is immutable once set");
         }
     }
 }
@@ -195,6 +197,6 @@ fn validate_taints(taints: &[Taint], at: &Path, report: &mut Report) {
     }
 }
 
-fn addresses(machine: &serde_json::Value) -> String {
+fn addresses(machine: &Value) -> String {
     columns::joined(machine, "/status/addresses", |address| columns::text(address, "/address").to_owned())
 }

@@ -151,8 +151,8 @@ impl Kind for MachineDeployment {
         }
     }
 
-    fn validate_change(&self, old: &Self, report: &mut Report) {
-        pool::validate_change(&self.spec.selector, &old.spec.selector, report);
+    fn validate_change(spec: &Value, old: &Value, report: &mut Report) {
+        pool::validate_change(spec, old, report);
     }
 }
 

@@ -98,7 +98,7 @@ impl Kind for MachineSet {
         pool::validate(&self.spec.selector, self.spec.template.as_ref(), report);
     }
 
-    fn validate_change(&self, old: &Self, report: &mut Report) {
-        pool::validate_change(&self.spec.selector, &old.spec.selector, report);
+    fn validate_change(spec: &Value, old: &Value, report: &mut Report) {
+        pool::validate_change(spec, old, report);
     }
 }

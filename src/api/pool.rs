@@ -76,8 +76,10 @@ pub(super) fn validate(selector: &metav1::LabelSelector, template: Option<&Machi
     spec.unwrap_or(&MachineSpec::default()).validate(&template_at.field("spec"), report);
 }
 
-pub(super) fn validate_change(selector: &metav1::LabelSelector, old: &metav1::LabelSelector, report: &mut Report) {
-    if LabelSelector::from_valid(selector) != LabelSelector::from_valid(old) {
+pub(super) fn validate_change(spec: &Value, old: &Value, report: &mut Report) {
+    let [selector, old] =
+        [spec, old].map(|spec| metav1::LabelSelector::deserialize(&spec["selector"]).unwrap_or_default());
+    if LabelSelector::from_valid(&selector) != LabelSelector::from_valid(&old) {
         report.invalid("spec.selector", selector, "field is immutable");
     }
 }

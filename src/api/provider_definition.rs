@@ -174,9 +174,9 @@ impl Kind for ProviderDefinition {
         }
     }
 
-    fn validate_change(&self, old: &Self, report: &mut Report) {
-        if self.spec.target != old.spec.target {
-            report.invalid("spec.target", &self.spec.target, "field is immutable");
+    fn validate_change(spec: &Value, old: &Value, report: &mut Report) {
+        if spec["target"] != old["target"] {
+            report.invalid("spec.target", &spec["target"], "field is immutable");
         }
     }
 }

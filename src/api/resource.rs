@@ -5,12 +5,15 @@ use std::sync::LazyLock;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde_json::{Value, json};
 
 use super::columns::Column;
 use super::{Cluster, Machine, MachineClass, MachineDeployment, MachineSet, ProviderDefinition, definitions, scale};
 use crate::meta::{Cause, GROUP, Path, Report, Subject, VERSION, validation};
 use crate::schema::{Checker, Schema};
+
+const STATUS: &str = "status";
 
 static RESOURCES: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let rows = [
@@ -36,9 +39,10 @@ pub(super) trait Kind: k8s_openapi::Metadata<Ty = ObjectMeta> + JsonSchema + Des
     /// Defaults that the schema cannot express. They come first.
     fn prepare(_object: &mut Value, _old: Option<&Value>) {}
 
+    /// It is given no status: the schema alone judges that.
     fn validate(&self, report: &mut Report);
 
-    fn validate_change(&self, _old: &Self, _report: &mut Report) {}
+    fn validate_change(_spec: &Value, _old: &Value, _report: &mut Report) {}
 }
 
 /// Makes a kind known to `k8s_openapi`, and through it to `kube`.
@@ -139,16 +143,22 @@ fn row<K: Kind>(index: usize) -> Resource {
         describe: SchemaGenerator::subschema_for::<K>,
         prepare: K::prepare,
         validate: |object, old, report| {
-            let object = K::deserialize(object)?;
-            validation::metadata(object.metadata(), report);
-            object.validate(report);
-            if let Some(old) = old.and_then(|old| K::deserialize(old).ok()) {
-                validation::metadata_change(object.metadata(), old.metadata(), report);
-                object.validate_change(&old, report);
+            let typed = K::deserialize(MapDeserializer::new(intent(object)))?;
+            validation::metadata(typed.metadata(), report);
+            typed.validate(report);
+            if let Some(old) = old {
+                validation::metadata_change(object, old, report);
+                K::validate_change(&object["spec"], &old["spec"], report);
             }
             Ok(())
         },
     }
+}
+
+/// The top-level fields but for the status.
+fn intent(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let fields = object.as_object().into_iter().flatten();
+    fields.map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| *name != STATUS)
 }
 
 impl Resource {
@@ -191,19 +201,39 @@ impl Resource {
 
     /// Judges a decoded and defaulted object. What `old` had wrong already is not held against it.
     pub fn validate(&self, object: &Value, old: Option<&Value>) -> Report {
-        let mut report = self.findings(object, old);
-        if let Some(old) = old.filter(|_| !report.faults.is_empty() || !report.warnings.is_empty()) {
-            let earlier = self.findings(old, None);
-            report.forgive(&earlier);
-            report.warnings.retain(|warning| !earlier.warnings.contains(warning));
+        let judge = |findings: &dyn Fn(&Value, Option<&Value>) -> Report| {
+            let mut report = findings(object, old);
+            if let Some(old) = old.filter(|_| !report.faults.is_empty() || !report.warnings.is_empty()) {
+                let earlier = findings(old, None);
+                report.forgive(&earlier);
+                report.warnings.retain(|warning| !earlier.warnings.contains(warning));
+            }
+            report
+        };
+        let mut report = Report::default();
+        if old.is_none_or(|old| intent(object).ne(intent(old))) {
+            report = judge(&|object, old| self.findings_in_intent(object, old));
+        }
+        if old.is_none_or(|old| object[STATUS] != old[STATUS]) {
+            report.absorb(judge(&|object, _| self.check_fields(object, |name| name == STATUS)));
         }
         report
     }
 
-    fn findings(&self, object: &Value, old: Option<&Value>) -> Report {
+    fn check_fields(&self, object: &Value, is_wanted: impl Fn(&str) -> bool) -> Report {
         let mut checker = Checker::default();
-        checker.check(&self.schema, object, None, &Path::TOP);
-        let (mut report, mut own) = (checker.report, Report::default());
+        let wanted = self.schema.properties.iter().filter(|(name, _)| is_wanted(name));
+        for (name, _) in wanted.clone().filter(|(name, _)| self.schema.requires(name) && object[name].is_null()) {
+            checker.report.required(name, "");
+        }
+        for (name, schema) in wanted.filter(|(name, _)| !object[name].is_null()) {
+            checker.check(schema, &object[name], None, &Path::Root(name));
+        }
+        checker.report
+    }
+
+    fn findings_in_intent(&self, object: &Value, old: Option<&Value>) -> Report {
+        let (mut report, mut own) = (self.check_fields(object, |name| name != STATUS), Report::default());
         // Kubernetes lets finalizers and owners repeat, and the 2018 server repeated its own.
         report.faults.retain(|fault| fault.cause != Cause::Duplicate || !fault.field.starts_with("metadata."));
         if let Err(error) = (self.validate)(object, old, &mut own) {

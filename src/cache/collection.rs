@@ -3,7 +3,7 @@
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::{HashMap, OrdMap, OrdSet};
 
 use super::filter::{Term, terms};
 use super::{Entry, Filter};
@@ -17,6 +17,8 @@ type Candidates<'a> = Box<dyn Iterator<Item = &'a Arc<Entry>> + 'a>;
 #[derive(Clone, Default)]
 pub(crate) struct Collection {
     entries: OrdMap<Key, Arc<Entry>>,
+    /// The same again: a search in order would read a key, far off in memory, at each of its steps.
+    by_key: HashMap<Key, Arc<Entry>>,
     index: OrdSet<(Term, Key)>,
     damaged: OrdSet<Key>,
 }
@@ -33,7 +35,7 @@ impl Collection {
     }
 
     pub fn get(&self, key: &str) -> Option<&Arc<Entry>> {
-        self.entries.get(key)
+        self.by_key.get(key)
     }
 
     /// Every entry that could be decoded.
@@ -47,18 +49,23 @@ impl Collection {
     }
 
     pub(super) fn insert(&mut self, entry: Arc<Entry>) -> Option<Arc<Entry>> {
+        self.by_key.insert(entry.key.clone(), entry.clone());
         let previous = self.entries.insert(entry.key.clone(), entry.clone());
         self.reindex(&entry.key, previous.as_deref(), Some(&entry));
         previous
     }
 
     pub(super) fn remove(&mut self, key: &str) -> Option<Arc<Entry>> {
+        self.by_key.remove(key);
         let previous = self.entries.remove(key)?;
         self.reindex(&previous.key, Some(&previous), None);
         Some(previous)
     }
 
     fn reindex(&mut self, key: &Key, before: Option<&Entry>, after: Option<&Entry>) {
+        if before.zip(after).is_some_and(|(before, after)| before.is_selected_like(after)) {
+            return;
+        }
         let [old, new] = [before, after].map(|entry| {
             let mut terms: Vec<_> = entry.into_iter().flat_map(terms).collect();
             terms.sort_unstable();
@@ -121,6 +128,6 @@ impl Collection {
                 (0..limit.saturating_mul(16)).find_map(|_| step()).unwrap_or(*first)
             }
         };
-        Box::new(having(narrowest).filter_map(|(_, key)| self.entries.get(key)))
+        Box::new(having(narrowest).filter_map(|(_, key)| self.get(key)))
     }
 }

@@ -1,23 +1,31 @@
 //! One object at one revision: the bytes that every reader is handed, and what selectors need.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use crate::api::Resource;
-use crate::meta::ApiError;
+use crate::api::{Resource, Slot};
+use crate::meta::{ApiError, raw};
+use crate::patch::Managed;
 use crate::storage::{Record, Revision};
 
 const RENDITIONS: usize = 3;
 
-type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+/// For each resource, the paths of its metadata, its selectable fields and its provider values.
+static OUTLINES: LazyLock<Vec<Vec<Vec<&str>>>> = LazyLock::new(|| {
+    let outline = |resource: &Resource| {
+        let dotted = ["metadata"].iter().chain(resource.selectable).map(|path| path.split('.').collect());
+        dotted.chain(resource.slots.iter().map(|slot| slot.path.to_vec())).collect()
+    };
+    Resource::all().iter().map(outline).collect()
+});
+/// Keyed at random, so that nobody can choose two values with one digest.
+static DIGESTS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 pub(crate) struct Entry {
     pub resource: &'static Resource,
@@ -30,9 +38,12 @@ pub(crate) struct Entry {
     pub damage: Option<Box<str>>,
     /// Where the metadata lies in `json`.
     metadata: Range<usize>,
+    managed_fields: Option<Range<usize>>,
     labels: Box<[(Box<str>, Box<str>)]>,
     /// The values of the resource's selectable fields.
     fields: Box<[Box<str>]>,
+    /// Of the value in each of the resource's slots.
+    digests: Box<[Option<u64>]>,
     renditions: Mutex<Vec<(u64, Arc<Rendition>)>>,
 }
 
@@ -42,11 +53,6 @@ pub(crate) struct Rendition {
     pub warnings: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Labels {
-    labels: Option<BTreeMap<Box<str>, Box<str>>>,
-}
-
 pub(crate) fn storage_key(resource: &Resource, key: &str) -> String {
     [resource.plural, "/", key].concat()
 }
@@ -54,6 +60,11 @@ pub(crate) fn storage_key(resource: &Resource, key: &str) -> String {
 /// The end of the metadata as `Entry::json` has it.
 fn version_field(revision: Revision) -> String {
     format!(r#","resourceVersion":"{revision}"}}"#)
+}
+
+/// A stored object as clients see it. Its metadata is not empty, and ends before `metadata_end`.
+pub(crate) fn with_version(stored: &[u8], metadata_end: usize, revision: Revision) -> Bytes {
+    [&stored[..metadata_end - 1], version_field(revision).as_bytes(), &stored[metadata_end..]].concat().into()
 }
 
 impl Entry {
@@ -69,7 +80,9 @@ impl Entry {
             json: Bytes::new(),
             damage: None,
             metadata: 0..0,
+            managed_fields: None,
             labels: Box::default(),
+            digests: Box::default(),
             fields: Box::default(),
             renditions: Mutex::default(),
         };
@@ -88,19 +101,23 @@ impl Entry {
     fn read(&mut self, stored: &[u8]) -> Result<(), String> {
         // serde's own message could quote the value.
         let malformed = |error: serde_json::Error| format!("malformed JSON at column {}", error.column());
-        let mut top: Fields = serde_json::from_slice(stored).map_err(malformed)?;
-        let metadata =
-            top.remove("metadata").map(RawValue::get).filter(|text| text.starts_with('{') && text.contains(':'));
+        let text = str::from_utf8(stored).map_err(|_| "it is not UTF-8")?;
+        let paths: Vec<_> = OUTLINES[self.resource.index].iter().map(Vec::as_slice).collect();
+        let mut parts = raw::pick(text, &paths).map_err(malformed)?.into_iter();
+        let metadata = parts.next().flatten().filter(|text| text.starts_with('{') && text.contains(':'));
         let metadata = metadata.ok_or("it has no metadata")?;
-        let Labels { labels } = serde_json::from_str(metadata).map_err(|_| "its labels are not strings")?;
+        let within = raw::pick(metadata, &[&["labels"], &["managedFields"]]).map_err(malformed)?;
+        let labels: Option<BTreeMap<Box<str>, Box<str>>> =
+            serde_json::from_str(within[0].unwrap_or("null")).map_err(|_| "its labels are not strings")?;
         self.labels = labels.into_iter().flatten().collect();
-        self.fields =
-            self.resource.selectable.iter().map(|path| text_at(&top, path).unwrap_or_default().into()).collect();
+        self.managed_fields = within[1].map(|entries| raw::span(text, entries));
+        let field = |part: Option<&str>| part.and_then(|part| serde_json::from_str(part).ok()).unwrap_or_default();
+        self.fields = parts.by_ref().take(self.resource.selectable.len()).map(field).collect();
+        self.digests = parts.map(|part| part.map(|value| DIGESTS.hash_one(value))).collect();
 
-        let start = metadata.as_ptr() as usize - stored.as_ptr() as usize;
-        let (end, version) = (start + metadata.len(), version_field(self.revision));
-        self.json = [&stored[..end - 1], version.as_bytes(), &stored[end..]].concat().into();
-        self.metadata = start..end - 1 + version.len();
+        let metadata = raw::span(text, metadata);
+        self.json = with_version(stored, metadata.end, self.revision);
+        self.metadata = metadata.start..metadata.end + self.json.len() - stored.len();
         Ok(())
     }
 
@@ -137,11 +154,25 @@ impl Entry {
         serde_json::from_slice(&self.json).map_err(|error| self.unreadable(&error.to_string()))
     }
 
+    pub fn managed(&self) -> Result<Managed, ApiError> {
+        self.intact()?;
+        Managed::parse(&self.json, self.managed_fields.clone()).map_err(|error| self.unreadable(&error.to_string()))
+    }
+
+    /// The slots that hold a value, each with a number that is the same for values that are.
+    pub fn provider_digests(&self) -> impl Iterator<Item = (&'static Slot, u64)> {
+        self.resource.slots.iter().zip(&self.digests).filter_map(|(slot, digest)| Some((slot, (*digest)?)))
+    }
+
     fn unreadable(&self, why: &str) -> ApiError {
         let subject = self.resource.subject(self.name());
         ApiError::internal(format_args!(
             "the stored value of {subject} cannot be decoded: {why}; it can only be deleted"
         ))
+    }
+
+    pub(super) fn is_selected_like(&self, other: &Self) -> bool {
+        (&self.labels, &self.fields, &self.damage) == (&other.labels, &other.fields, &other.damage)
     }
 
     pub(super) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -168,12 +199,5 @@ impl Entry {
         known.truncate(RENDITIONS - 1);
         known.insert(0, (key, rendition.clone()));
         rendition
-    }
-}
-
-fn text_at<'a>(fields: &Fields<'a>, path: &str) -> Option<Cow<'a, str>> {
-    match path.split_once('.') {
-        Some((first, rest)) => text_at(&serde_json::from_str(fields.get(first)?.get()).ok()?, rest),
-        None => serde_json::from_str(fields.get(path)?.get()).ok(),
     }
 }

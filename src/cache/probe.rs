@@ -31,6 +31,8 @@ impl Probe {
     pub async fn run(&self, cache: &Cache) {
         loop {
             let idle = tokio::time::timeout(IDLE_PROBE, self.arrival.notified()).await.is_err();
+            // Requests that have arrived but not yet run get to share this probe.
+            tokio::task::yield_now().await;
             let readers = std::mem::take(&mut *self.waiting.lock());
             if readers.is_empty() && !idle {
                 continue;

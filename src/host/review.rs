@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest;
@@ -17,6 +18,8 @@ use crate::meta::{ApiError, Subject, User};
 
 const LIFETIME: Duration = Duration::from_secs(10);
 const CAPACITY: usize = 8192;
+/// A caller who names this many objects within one lifetime is likely to name many more.
+const BUSY: usize = 16;
 
 /// Something that a user wants to do: to a resource, or else to a `path`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -64,16 +67,19 @@ impl Access {
     }
 }
 
+/// Those who ask at once share one call, and errors are not kept.
 pub(crate) struct Reviews {
     host: Host,
     /// By the token's SHA-256, so that no token is kept.
-    tokens: Recent<Vec<u8>, Option<Arc<User>>>,
-    decisions: Recent<(Arc<User>, Access), Decision>,
+    tokens: Recent<Vec<u8>, OnceCell<Option<Arc<User>>>>,
+    decisions: Recent<(Arc<User>, Access), OnceCell<Decision>>,
+    /// How many requests a user has made, by what they have in common without their names.
+    requests: Recent<(Arc<User>, Access), AtomicUsize>,
 }
 
 impl Reviews {
     pub fn new(host: Host) -> Self {
-        Self { host, tokens: Recent(Mutex::default()), decisions: Recent(Mutex::default()) }
+        Self { host, tokens: Recent::default(), decisions: Recent::default(), requests: Recent::default() }
     }
 
     /// `None` for a token that the host does not accept.
@@ -86,7 +92,8 @@ impl Reviews {
                 User::deserialize(&review["status"]["user"]).ok().filter(|_| review["status"]["authenticated"] == true);
             Ok(user.map(|user| Arc::new(user.with_implied_group())))
         };
-        self.tokens.get(digest::digest(&digest::SHA256, token.as_bytes()).as_ref().to_vec(), ask).await
+        let key = digest::digest(&digest::SHA256, token.as_bytes()).as_ref().to_vec();
+        self.tokens.entry(key).get_or_try_init(ask).await.cloned()
     }
 
     pub async fn decide(&self, user: &Arc<User>, access: &Access) -> Result<Decision, Error> {
@@ -99,7 +106,39 @@ impl Reviews {
                 self.host.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
             Ok(Decision::deserialize(&review["status"]).unwrap_or_default())
         };
-        self.decisions.get((user.clone(), access.clone()), ask).await
+        self.decisions.entry((user.clone(), access.clone())).get_or_try_init(|| Box::pin(ask())).await.cloned()
+    }
+
+    /// Like `require`, but one decision may serve for all the objects that a busy caller names.
+    ///
+    /// An authorizer could allow them all and still deny one by name. So that is done only where such a
+    /// denial is not lost: the host has judged the request itself, or it reads what its caller may list.
+    pub async fn require_of_request(
+        &self,
+        user: &Arc<User>,
+        access: &Access,
+        is_proxied: bool,
+    ) -> Result<String, ApiError> {
+        if access.verb == "get" || (is_proxied && ["update", "patch", "delete"].contains(&access.verb.as_str())) {
+            let any = Access { name: String::new(), path: String::new(), ..access.clone() };
+            if !access.name.is_empty()
+                && self.is_busy(user, &any)
+                && let Ok(Decision { allowed: true, reason }) = self.decide(user, &any).await
+                && (is_proxied || self.may_list(user, any).await)
+            {
+                return Ok(reason);
+            }
+        }
+        self.require(user, access).await
+    }
+
+    fn is_busy(&self, user: &Arc<User>, access: &Access) -> bool {
+        self.requests.entry((user.clone(), access.clone())).fetch_add(1, Ordering::Relaxed) >= BUSY
+    }
+
+    async fn may_list(&self, user: &Arc<User>, access: Access) -> bool {
+        let list = Access { verb: "list".into(), subresource: String::new(), ..access };
+        self.decide(user, &list).await.is_ok_and(|decision| decision.allowed)
     }
 
     /// Returns the host's reason for allowing it.
@@ -132,27 +171,27 @@ fn spec(user: &User, access: &Access) -> serde_json::Value {
     spec
 }
 
-/// Answers by question, each with when it was asked. Those who ask at once share one call, and errors are not kept.
-struct Recent<K, V>(Mutex<HashMap<K, Asked<V>>>);
+/// Values that last for one lifetime from their first use.
+struct Recent<K, V>(Mutex<HashMap<K, (Instant, Arc<V>)>>);
 
-type Asked<V> = (Instant, Arc<OnceCell<V>>);
-
-impl<K: Eq + Hash, V: Clone> Recent<K, V> {
-    async fn get(&self, key: K, ask: impl AsyncFnOnce() -> Result<V, Error>) -> Result<V, Error> {
-        self.cell(key).get_or_try_init(|| ask()).await.cloned()
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
     }
+}
 
-    fn cell(&self, key: K) -> Arc<OnceCell<V>> {
-        let (mut answers, now) = (self.0.lock(), Instant::now());
-        if let Some((_, cell)) = answers.get(&key).filter(|(asked, _)| now - *asked < LIFETIME) {
-            return cell.clone();
+impl<K: Eq + Hash, V: Default> Recent<K, V> {
+    fn entry(&self, key: K) -> Arc<V> {
+        let (mut values, now) = (self.0.lock(), Instant::now());
+        if let Some((_, value)) = values.get(&key).filter(|(since, _)| now - *since < LIFETIME) {
+            return value.clone();
         }
-        if answers.len() >= CAPACITY {
+        if values.len() >= CAPACITY {
             let mut room = CAPACITY / 2;
-            answers.retain(|_, (asked, _)| {
-                now - *asked < LIFETIME && room.checked_sub(1).map(|left| room = left).is_some()
+            values.retain(|_, (since, _)| {
+                now - *since < LIFETIME && room.checked_sub(1).map(|left| room = left).is_some()
             });
         }
-        answers.entry(key).insert_entry((now, Arc::default())).get().1.clone()
+        values.entry(key).insert_entry((now, Arc::default())).get().1.clone()
     }
 }

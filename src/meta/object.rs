@@ -42,7 +42,7 @@ impl Object for Value {
     }
 
     fn finalizers(&self) -> impl Iterator<Item = &str> {
-        self["metadata"]["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str)
+        items(&self["metadata"]["finalizers"]).filter_map(Value::as_str)
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {

@@ -1,10 +1,11 @@
 //! The rules of `ObjectMeta`, which are the same for every Kubernetes kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde_json::Value;
 
-use super::{Cause, Path, Report, names};
+use super::{Cause, Object, Path, Report, names};
 
 /// The most bytes that an object's annotations may have together.
 pub(crate) const ANNOTATION_BYTES: usize = 256 << 10;
@@ -28,19 +29,16 @@ pub(crate) fn metadata(meta: &ObjectMeta, report: &mut Report) {
 }
 
 /// What an update may not do to an object's own metadata.
-pub(crate) fn metadata_change(meta: &ObjectMeta, old: &ObjectMeta, report: &mut Report) {
-    if meta.uid != old.uid {
-        report.invalid("metadata.uid", &meta.uid, "field is immutable");
+pub(crate) fn metadata_change(object: &Value, old: &Value, report: &mut Report) {
+    for field in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
+        let value = &object["metadata"][field];
+        if *value != old["metadata"][field] {
+            report.invalid(format_args!("metadata.{field}"), value, "field is immutable");
+        }
     }
-    if meta.deletion_timestamp != old.deletion_timestamp {
-        report.invalid("metadata.deletionTimestamp", &meta.deletion_timestamp, "field is immutable");
-    }
-    if meta.deletion_grace_period_seconds != old.deletion_grace_period_seconds {
-        report.invalid("metadata.deletionGracePeriodSeconds", meta.deletion_grace_period_seconds, "field is immutable");
-    }
-    if old.deletion_timestamp.is_some() {
-        let held: std::collections::BTreeSet<_> = old.finalizers.iter().flatten().collect();
-        let added: Vec<_> = meta.finalizers.iter().flatten().filter(|name| !held.contains(name)).collect();
+    if old.is_terminating() {
+        let held: BTreeSet<_> = old.finalizers().collect();
+        let added: Vec<_> = object.finalizers().filter(|name| !held.contains(name)).collect();
         if !added.is_empty() {
             let why = format!(
                 "no new finalizers can be added if the object is being deleted, found new finalizers {added:?}"
@@ -94,8 +92,8 @@ fn owners(owners: &[OwnerReference], at: &Path, report: &mut Report) {
         }
     }
     let controllers = owners.iter().filter(|owner| owner.controller == Some(true));
-    let controllers: Vec<_> = controllers.map(|owner| format!("{}/{}", owner.kind, owner.name)).collect();
-    if controllers.len() > 1 {
+    if controllers.clone().count() > 1 {
+        let controllers: Vec<_> = controllers.map(|owner| format!("{}/{}", owner.kind, owner.name)).collect();
         report.invalid(at, controllers, "Only one reference can have Controller set to true");
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value};
 
 /// No child is empty.
@@ -64,6 +65,17 @@ impl FieldSet {
         });
     }
 
+    pub fn contains(&self, other: &Self) -> bool {
+        (self.member || !other.member)
+            && other.children.iter().all(|(step, theirs)| self.child(step).is_some_and(|ours| ours.contains(theirs)))
+    }
+
+    /// Whether the two have a path in common.
+    pub fn meets(&self, other: &Self) -> bool {
+        (self.member && other.member)
+            || other.children.iter().any(|(step, theirs)| self.child(step).is_some_and(|ours| ours.meets(theirs)))
+    }
+
     pub fn intersection(&self, other: &Self) -> Self {
         let mut both = Self { member: self.member && other.member, ..Self::default() };
         for (step, ours) in &self.children {
@@ -99,11 +111,17 @@ impl FieldSet {
         }
         Some(set)
     }
+}
 
-    pub fn into_fields_v1(self) -> Value {
-        let itself = (self.member && self.has_children()).then(|| (".".to_owned(), Map::new().into()));
-        let children = self.children.into_iter().map(|(step, child)| (step, child.into_fields_v1()));
-        Value::Object(itself.into_iter().chain(children).collect())
+/// As `FieldsV1`.
+impl Serialize for FieldSet {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut map = out.serialize_map(None)?;
+        if self.member && self.has_children() {
+            map.serialize_entry(".", &Self::LEAF)?;
+        }
+        self.children.iter().try_for_each(|(step, child)| map.serialize_entry(step, child))?;
+        map.end()
     }
 }
 

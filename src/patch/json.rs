@@ -41,6 +41,12 @@ impl JsonPatch {
         found
     }
 
+    /// Whether an operation is about `pointer`, or about something above or below it.
+    pub fn reaches(&self, pointer: &str) -> bool {
+        let mut named = self.0.iter().flat_map(|operation| ["path", "from"].map(|field| operation[field].as_str()));
+        named.any(|own| own.is_some_and(|own| own.starts_with(pointer) || pointer.starts_with(own)))
+    }
+
     /// Only the operations whose path passes `keep`.
     pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
         Self(self.0.iter().filter(|operation| operation["path"].as_str().is_some_and(&keep)).cloned().collect())

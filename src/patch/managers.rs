@@ -1,16 +1,20 @@
 //! The entries of `metadata.managedFields`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::fieldset::FieldSet;
-use crate::meta::{API_VERSION, Object};
+use super::shared::SharedSet;
+use crate::meta::API_VERSION;
 
+const FIELDS_TYPE: &str = "FieldsV1";
 const MOST_UPDATE_MANAGERS: usize = 10;
 const OLDEST_UPDATES: &str = "ancient-changes";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Operation {
     Apply,
     Update,
@@ -23,50 +27,60 @@ pub(super) struct Manager {
     pub subresource: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Holding {
-    pub fields: FieldSet,
+    pub fields: SharedSet,
     /// RFC 3339 in UTC, which sorts as text.
     pub time: Option<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Managers(pub BTreeMap<Manager, Holding>);
+
+/// One entry as it is written, with its set in the form `F`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<'a, F> {
+    #[serde(borrow)]
+    api_version: Cow<'a, str>,
+    #[serde(borrow)]
+    fields_type: Cow<'a, str>,
+    fields_v1: Option<F>,
+    #[serde(borrow, default, skip_serializing_if = "str::is_empty")]
+    manager: Cow<'a, str>,
+    operation: Operation,
+    #[serde(borrow, default, skip_serializing_if = "str::is_empty")]
+    subresource: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<Cow<'a, str>>,
+}
 
 impl Managers {
     /// `None` if any entry is malformed.
+    pub fn parse(entries: &[u8]) -> Option<Self> {
+        let entries: Vec<Entry<&RawValue>> = serde_json::from_slice(entries).ok()?;
+        let decode = |entry: Entry<&RawValue>| {
+            let fields =
+                entry.fields_v1.map_or_else(|| Some(SharedSet::default()), |set| SharedSet::parse(set.get()))?;
+            let (name, subresource) = (entry.manager.into_owned(), entry.subresource.into_owned());
+            let holding = Holding { fields, time: entry.time.map(Cow::into_owned) };
+            (entry.fields_type == FIELDS_TYPE && !entry.api_version.is_empty())
+                .then_some((Manager { operation: entry.operation, name, subresource }, holding))
+        };
+        entries.into_iter().map(decode).collect::<Option<_>>().map(Self)
+    }
+
     pub fn decode(entries: &Value) -> Option<Self> {
-        let entries = entries.as_array().map_or(&[][..], Vec::as_slice);
-        let mut managers = Self::default();
-        for entry in entries {
-            let text = |field: &str| entry[field].as_str().unwrap_or_default();
-            let operation = match text("operation") {
-                "Apply" => Operation::Apply,
-                "Update" => Operation::Update,
-                _ => return None,
-            };
-            if text("fieldsType") != "FieldsV1" || text("apiVersion").is_empty() {
-                return None;
-            }
-            let manager = Manager { operation, name: text("manager").into(), subresource: text("subresource").into() };
-            let fields = entry.get("fieldsV1").map_or(Some(FieldSet::default()), FieldSet::from_fields_v1)?;
-            managers.0.insert(manager, Holding { fields, time: entry["time"].as_str().map(str::to_owned) });
-        }
-        Some(managers)
+        if entries.is_null() { Some(Self::default()) } else { Self::parse(&serde_json::to_vec(entries).ok()?) }
     }
 
-    pub fn of(object: &Value) -> Self {
-        Self::decode(&object["metadata"]["managedFields"]).unwrap_or_default()
+    /// Those who own anything.
+    pub fn fields(&self) -> impl Iterator<Item = (&Manager, &SharedSet)> {
+        self.0.iter().map(|(manager, holding)| (manager, &holding.fields)).filter(|(_, fields)| !fields.is_empty())
     }
 
-    /// Writes the managers that own anything: appliers first, then from the oldest to the newest.
-    pub fn store_in(self, object: &mut Value) {
-        let mut entries: Vec<_> = self.0.into_iter().filter(|(_, holding)| !holding.fields.is_empty()).collect();
-        entries.sort_by(|(a, a_holds), (b, b_holds)| (a.operation, &a_holds.time).cmp(&(b.operation, &b_holds.time)));
-        match entries.is_empty() {
-            true => drop(object.take_meta("managedFields")),
-            false => object.set_meta("managedFields", entries.into_iter().map(encode).collect::<Value>()),
-        }
+    pub fn is_empty(&self) -> bool {
+        self.fields().next().is_none()
     }
 
     /// Folds the oldest updaters into one, so that writers with ever new names cannot grow an object without end.
@@ -89,18 +103,19 @@ impl Managers {
     }
 }
 
-fn encode((manager, holding): (Manager, Holding)) -> Value {
-    let operation = if manager.operation == Operation::Apply { "Apply" } else { "Update" };
-    let texts = [
-        ("apiVersion", API_VERSION.to_owned()),
-        ("fieldsType", "FieldsV1".to_owned()),
-        ("manager", manager.name),
-        ("operation", operation.to_owned()),
-        ("subresource", manager.subresource),
-        ("time", holding.time.unwrap_or_default()),
-    ];
-    let texts = texts.into_iter().filter(|(_, text)| !text.is_empty());
-    let mut entry: Map<_, _> = texts.map(|(field, text)| (field.to_owned(), text.into())).collect();
-    entry.insert("fieldsV1".into(), holding.fields.into_fields_v1());
-    entry.into()
+/// The managers that own anything: appliers first, then from the oldest to the newest.
+impl Serialize for Managers {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut entries: Vec<_> = self.0.iter().filter(|(_, holding)| !holding.fields.is_empty()).collect();
+        entries.sort_by_key(|&(manager, holding)| (manager.operation, &holding.time));
+        out.collect_seq(entries.into_iter().map(|(manager, holding)| Entry {
+            api_version: API_VERSION.into(),
+            fields_type: FIELDS_TYPE.into(),
+            fields_v1: Some(&holding.fields),
+            manager: manager.name.as_str().into(),
+            operation: manager.operation,
+            subresource: manager.subresource.as_str().into(),
+            time: holding.time.as_deref().map(Cow::from),
+        }))
+    }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fieldset::FieldSet;
+use super::managed::{self, Managed};
 use super::managers::{Holding, Manager, Managers, Operation};
 use super::structured::{self, Changes};
 use crate::meta::validation::ANNOTATION_BYTES;
@@ -41,54 +42,55 @@ pub(crate) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Gives this writer the fields in which `object` differs from `live`.
-    pub fn record_update(&self, live: Option<&Value>, object: &mut Value) {
-        let sent = object.take_meta("managedFields").filter(|_| self.subresource.is_empty()).unwrap_or_default();
+    /// Gives this writer the fields in which `value` differs from `live`.
+    pub fn record_update(&self, live: Option<&Managed>, mut value: Value) -> Managed {
+        let sent = value.take_meta(managed::FIELD).filter(|_| self.subresource.is_empty()).unwrap_or_default();
         // A client that knows nothing of managedFields must not clear them. One empty entry does.
         let mut managers = match Managers::decode(&sent).filter(|sent| !sent.0.is_empty()) {
             Some(sent) => sent,
-            None if sent == json!([{}]) => Managers::default(),
-            None => live.map(Managers::of).unwrap_or_default(),
+            None if !sent.is_null() && sent == json!([{}]) => Managers::default(),
+            None => live.map(|live| live.managers.clone()).unwrap_or_default(),
         };
         if live.is_none() || self.is_tracked(&managers) {
-            self.take_changes(&mut managers, self.manager, live, object);
+            self.take_changes(&mut managers, self.manager, live.map(|live| &live.value), &value);
         }
-        managers.store_in(object);
+        Managed { value, managers }
     }
 
     /// Merges `config` into `live`, and removes what this writer no longer claims.
-    pub fn apply(&self, live: Option<&Value>, config: &Value, force: bool) -> Result<Value, ApiError> {
+    pub fn apply(&self, live: Option<&Managed>, config: &Value, force: bool) -> Result<Managed, ApiError> {
         let mut claimed = structured::claimed(self.schema, config, &Path::TOP).map_err(ApiError::bad_request)?;
         self.confine(&mut claimed);
-        let mut managers = live.map(Managers::of).unwrap_or_default();
+        let (Managed { mut value, mut managers }, live) =
+            (live.cloned().unwrap_or_default(), live.map(|live| &live.value));
         if let Some(live) = live.filter(|_| managers.0.is_empty()) {
             self.take_changes(&mut managers, "before-first-apply", None, live);
         }
         let me = self.identity(Operation::Apply, self.manager);
         let last = managers.0.remove(&me).unwrap_or_default();
+        let claims_the_same = *last.fields == claimed;
+        let claimed = if claims_the_same { last.fields.clone() } else { claimed.into() };
 
-        let mut object = live.cloned().unwrap_or_default();
-        structured::merge(self.schema, &mut object, config);
-        if !last.fields.is_empty() {
-            let mut owned = claimed.clone();
-            managers.0.values().for_each(|holding| owned.add(&holding.fields));
+        structured::merge(self.schema, &mut value, config);
+        if !last.fields.is_empty() && (!claims_the_same || structured::has_hollow_part(config)) {
             // Whatever becomes of the labels and annotations, the metadata stays.
-            owned.add(&FieldSet::LEAF.below("f:name").below("f:metadata"));
-            structured::prune(self.schema, &mut object, &last.fields, &owned);
+            let name = FieldSet::LEAF.below("f:name").below("f:metadata");
+            let owners: Vec<_> = managers.fields().map(|(_, fields)| &**fields).chain([&*claimed, &name]).collect();
+            structured::prune(self.schema, &mut value, &last.fields, &owners);
         }
 
-        let changes = self.changes(live, &object);
+        let changes = self.changes(live, &value);
         if !force {
             self.check_conflicts(&managers, &changes, live)?;
         }
-        release(&mut managers, &changes);
-        let time = if live == Some(&object) { last.time } else { Some(self.time.to_owned()) };
+        managers.0.values_mut().for_each(|holding| release(holding, &changes));
+        let time = if live == Some(&value) { last.time } else { Some(self.time.to_owned()) };
         managers.0.insert(me, Holding { fields: claimed, time });
-        managers.store_in(&mut object);
+        managers.0.retain(|_, holding| !holding.fields.is_empty());
         if self.is_kubectl() {
-            refresh_last_applied(&mut object, config);
+            refresh_last_applied(&mut value, config);
         }
-        Ok(object)
+        Ok(Managed { value, managers })
     }
 
     fn identity(&self, operation: Operation, name: &str) -> Manager {
@@ -100,13 +102,18 @@ impl Writer<'_> {
     }
 
     fn take_changes(&self, managers: &mut Managers, name: &str, live: Option<&Value>, object: &Value) {
-        let changes = self.changes(live, object);
-        release(managers, &changes);
+        let (changes, me) = (self.changes(live, object), self.identity(Operation::Update, name));
+        let mut own = managers.0.remove(&me).unwrap_or_default();
+        managers.0.values_mut().for_each(|holding| release(holding, &changes));
+        own.fields.subtract(&changes.removed);
         if !changes.written.is_empty() {
-            let holding = managers.0.entry(self.identity(Operation::Update, name)).or_default();
-            holding.fields.add(&changes.written);
-            holding.time = Some(self.time.to_owned());
+            match own.fields.is_empty() {
+                true => own.fields = changes.written.into(),
+                false => own.fields.add(&changes.written),
+            }
+            own.time = Some(self.time.to_owned());
         }
+        managers.0.insert(me, own);
         managers.cap_updaters();
     }
 
@@ -135,7 +142,7 @@ impl Writer<'_> {
     /// As in Kubernetes, what has no managers is tracked again only from its next apply. A Scale
     /// has those of `spec.replicas`.
     fn is_tracked(&self, managers: &Managers) -> bool {
-        let owns_replicas = |holding: &Holding| !holding.fields.intersection(&replicas()).is_empty();
+        let owns_replicas = |holding: &Holding| holding.fields.meets(&replicas());
         managers.0.values().any(|holding| self.scope != Scope::Replicas || owns_replicas(holding))
     }
 
@@ -166,11 +173,9 @@ fn replicas() -> FieldSet {
 }
 
 /// Nobody keeps a field that another writer has changed or removed.
-fn release(managers: &mut Managers, changes: &Changes) {
-    for holding in managers.0.values_mut() {
-        holding.fields.subtract(&changes.written);
-        holding.fields.subtract(&changes.removed);
-    }
+fn release(holding: &mut Holding, changes: &Changes) {
+    holding.fields.subtract(&changes.written);
+    holding.fields.subtract(&changes.removed);
 }
 
 fn conflict_error(conflicts: &[(&Manager, Vec<String>)]) -> ApiError {
@@ -221,19 +226,4 @@ fn refresh_last_applied(object: &mut Value, config: &Value) {
     {
         annotations.remove(LAST_APPLIED);
     }
-}
-
-/// Whether two objects differ at most in when their managers last wrote.
-pub(crate) fn same_but_for_times(a: &Value, b: &Value) -> bool {
-    fn same_except(a: &Value, b: &Value, exception: &str) -> bool {
-        let [a, b] = [a, b].map(|value| value.as_object().into_iter().flatten().filter(|(name, _)| *name != exception));
-        a.eq(b)
-    }
-    let [a_entries, b_entries] =
-        [a, b].map(|object| object["metadata"]["managedFields"].as_array().map_or(&[][..], Vec::as_slice));
-    same_except(a, b, "metadata")
-        && same_except(&a["metadata"], &b["metadata"], "managedFields")
-        && a_entries.len() == b_entries.len()
-        && (a_entries == b_entries
-            || a_entries.iter().all(|ours| b_entries.iter().any(|theirs| same_except(ours, theirs, "time"))))
 }

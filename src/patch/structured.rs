@@ -1,4 +1,5 @@
-//! Values seen as trees of ownable fields. Each function is one pass over its values.
+//! Values seen as trees of ownable fields. Each function is linear in the size of its values, since a
+//! schema bounds their depth.
 //!
 //! Scalars, atomic lists and atomic maps are leaves. Everything else has parts, named by steps.
 
@@ -101,18 +102,21 @@ impl Changes {
 
 pub(super) fn compare(schema: &Schema, before: Option<&Value>, after: Option<&Value>) -> Changes {
     let mut changes = Changes::default();
+    if before == after {
+        return changes;
+    }
     let any_parts = has_parts(before) || has_parts(after);
     match layout(schema) {
         Layout::Fields if any_parts => {
+            let kept = fields(before).map(|(name, old)| (name, Some(old), after.and_then(|after| after.get(name))));
             let added = fields(after).filter(|(name, _)| before.and_then(|before| before.get(name)).is_none());
-            for (name, _) in fields(before).chain(added) {
+            for (name, old, new) in kept.chain(added.map(|(name, new)| (name, None, Some(new)))) {
                 let Some(field) = schema.field(name) else { continue };
-                let child =
-                    compare(field, before.and_then(|value| value.get(name)), after.and_then(|value| value.get(name)));
+                let child = compare(field, old, new);
                 changes.attach(|| field_step(name), child);
             }
         }
-        Layout::Items(item) if any_parts && before != after => {
+        Layout::Items(item) if any_parts => {
             let mut sides: HashMap<String, [Vec<&Value>; 2]> = HashMap::new();
             for (side, list) in [before, after].into_iter().enumerate() {
                 items(list)
@@ -128,7 +132,6 @@ pub(super) fn compare(schema: &Schema, before: Option<&Value>, after: Option<&Va
                 changes.attach(|| step.clone(), child);
             }
         }
-        _ if before == after => return changes,
         _ => return Changes::of_leaf(before.is_some(), after.is_some()),
     }
     (changes.written.member, changes.removed.member) = (before.is_none(), after.is_none());
@@ -141,9 +144,13 @@ pub(super) fn merge(schema: &Schema, live: &mut Value, config: &Value) {
         (Layout::Fields, Value::Object(live)) if !live.is_empty() => {
             for (name, wanted) in fields(Some(config)) {
                 let Some(field) = schema.field(name) else { continue };
-                merge(field, live.entry(name).or_insert(Value::Null), wanted);
+                match live.get_mut(name) {
+                    Some(present) => merge(field, present, wanted),
+                    None => drop(live.insert(name.clone(), wanted.clone())),
+                }
             }
         }
+        (_, live) if live == config => {}
         (Layout::Items(item), Value::Array(live)) if !live.is_empty() => {
             *live = merge_items(schema, item, std::mem::take(live), items(Some(config)));
         }
@@ -187,20 +194,20 @@ fn merge_items(list: &Schema, item: &Schema, live: Vec<Value>, config: &[Value])
     merged
 }
 
-/// Removes what a manager claimed `last` time and nobody has `owned` now. A struct counts as claimed
+/// Removes what a manager claimed `last` time and none of the `owners` has now. A struct counts as claimed
 /// with any field below it, and goes whole, defaults included. What is left empty becomes null.
-pub(super) fn prune(schema: &Schema, value: &mut Value, last: &FieldSet, owned: &FieldSet) {
+pub(super) fn prune(schema: &Schema, value: &mut Value, last: &FieldSet, owners: &[&FieldSet]) {
     let keep = |step: &str, schema: &Schema, part: &mut Value, is_struct_field: bool| {
         let Some(last) = last.child(step) else { return true };
-        let owned = owned.child(step);
+        let owners = below(owners, step);
         if (last.member || is_struct_field)
             && !is_unclaimable(schema, part)
-            && remains(schema, part, owned, is_struct_field) != Remains::Something
+            && remains(schema, part, &owners, is_struct_field) != Remains::Something
         {
             return false;
         }
         if last.has_children() {
-            prune(schema, part, last, owned.unwrap_or(&FieldSet::default()));
+            prune(schema, part, last, &owners);
         }
         true
     };
@@ -216,6 +223,19 @@ pub(super) fn prune(schema: &Schema, value: &mut Value, last: &FieldSet, owned: 
     if !has_parts(Some(value)) {
         *value = Value::Null;
     }
+}
+
+/// Whether there is a null or an empty map in it. Only then can pruning remove what is claimed again.
+pub(super) fn has_hollow_part(config: &Value) -> bool {
+    match config {
+        Value::Object(fields) => fields.is_empty() || fields.values().any(has_hollow_part),
+        Value::Array(items) => items.iter().any(has_hollow_part),
+        other => other.is_null(),
+    }
+}
+
+fn below<'a>(sets: &[&'a FieldSet], step: &str) -> Vec<&'a FieldSet> {
+    sets.iter().filter_map(|set| set.child(step)).collect()
 }
 
 /// An empty keyed list has no path to claim, and nor has a struct that holds only such lists.
@@ -237,17 +257,25 @@ enum Remains {
     Something,
 }
 
-fn remains(schema: &Schema, value: &Value, owned: Option<&FieldSet>, is_struct_field: bool) -> Remains {
+fn remains(schema: &Schema, value: &Value, owners: &[&FieldSet], is_struct_field: bool) -> Remains {
     if is_unclaimable(schema, value) {
         return Remains::OnlyUnclaimable;
     }
-    let Some(owned) = owned.filter(|owned| owned.member || is_struct_field) else { return Remains::Nothing };
-    let inner =
-        parts(schema, value).map(|(name, inner, part)| remains(inner, part, owned.child(&field_step(name)), true));
-    inner.max().filter(|most| *most != Remains::Nothing).unwrap_or(Remains::Something)
+    if !owners.iter().any(|owned| owned.member || is_struct_field) {
+        return Remains::Nothing;
+    }
+    let mut most = Remains::Nothing;
+    for (name, inner, part) in parts(schema, value) {
+        most = most.max(remains(inner, part, &below(owners, &field_step(name)), true));
+        if most == Remains::Something {
+            break;
+        }
+    }
+    if most == Remains::Nothing { Remains::Something } else { most }
 }
 
 /// The declared fields of a struct.
 fn parts<'a>(schema: &'a Schema, value: &'a Value) -> impl Iterator<Item = (&'a str, &'a Schema, &'a Value)> {
-    schema.properties.iter().filter_map(|(name, inner)| Some((name.as_str(), inner, value.get(name)?)))
+    let declared = fields(Some(value).filter(|_| !schema.properties.is_empty()));
+    declared.filter_map(|(name, part)| Some((name.as_str(), schema.properties.get(name)?, part)))
 }

@@ -2,11 +2,10 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::fieldset::FieldSet;
-use super::managers::Managers;
-use super::ownership::{Scope, Writer, same_but_for_times};
-use super::{JsonPatch, Patch, structured};
+use super::ownership::{Scope, Writer};
+use super::{JsonPatch, Managed, Patch, structured};
 use crate::api::{Machine, Resource};
-use crate::meta::{Object, Path};
+use crate::meta::{Path, raw};
 use crate::schema::{Nulls, Schema};
 
 fn schema() -> &'static Schema {
@@ -17,14 +16,9 @@ fn writer(manager: &str) -> Writer<'_> {
     Writer { schema: schema(), manager, subresource: "", scope: Scope::Everything, time: "2019-03-01T12:00:00Z" }
 }
 
-fn apply(manager: &str, live: Option<&Value>, config: &Value) -> Value {
+fn apply(manager: &str, live: Option<&Managed>, config: &Value) -> Managed {
     let mut object = writer(manager).apply(live, config, true).unwrap();
-    schema().decode(&mut object, Nulls::Drop);
-    object
-}
-
-fn content(mut object: Value) -> Value {
-    object.take_meta("managedFields");
+    schema().decode(&mut object.value, Nulls::Drop);
     object
 }
 
@@ -63,7 +57,7 @@ fn config() -> impl Strategy<Value = Value> {
 proptest! {
     #[test]
     fn a_lone_manager_gets_exactly_what_it_applies(first in config(), second in config()) {
-        prop_assert_eq!(content(apply("a", Some(&apply("a", None, &first)), &second)), second);
+        prop_assert_eq!(apply("a", Some(&apply("a", None, &first)), &second).value, second);
     }
 
     #[test]
@@ -73,10 +67,18 @@ proptest! {
     }
 
     #[test]
+    fn pruning_what_is_claimed_again_removes_nothing(theirs in config(), ours in config()) {
+        let (live, fields) = (apply("b", Some(&apply("a", None, &theirs)), &ours).value, claimed(&ours));
+        let mut pruned = live.clone();
+        structured::prune(schema(), &mut pruned, &fields, &[&fields]);
+        prop_assert!(pruned == live || structured::has_hollow_part(&ours));
+    }
+
+    #[test]
     fn a_conflict_is_exactly_a_change_to_what_another_claims(theirs in config(), ours in config()) {
         let live = apply("a", None, &theirs);
         let forced = apply("b", Some(&live), &ours);
-        let overwritten = structured::compare(schema(), Some(&live), Some(&forced)).written.intersection(&claimed(&theirs));
+        let overwritten = structured::compare(schema(), Some(&live.value), Some(&forced.value)).written.intersection(&claimed(&theirs));
         let refusal = writer("b").apply(Some(&live), &ours, false).err();
         let causes = refusal.map_or(json!([]), |refusal| refusal.details["causes"].clone());
         let named: Vec<_> = causes.as_array().unwrap().iter().map(|cause| cause["field"].as_str().unwrap()).collect();
@@ -86,8 +88,8 @@ proptest! {
     #[test]
     fn nobody_owns_a_field_that_is_not_there(steps in prop::collection::vec(("[abc]", config()), 1..6)) {
         let object = steps.iter().fold(None, |live, (manager, config)| Some(apply(manager, live.as_ref(), config))).unwrap();
-        for mut holding in Managers::of(&object).0.into_values() {
-            holding.fields.subtract(&claimed(&object));
+        for mut holding in object.managers.0.into_values() {
+            holding.fields.subtract(&claimed(&object.value));
             prop_assert_eq!(holding.fields.paths(), [""; 0]);
         }
     }
@@ -96,13 +98,25 @@ proptest! {
     fn when_every_manager_lets_go_nothing_is_left(configs in prop::collection::vec(config(), 1..4)) {
         let (empty, managers) = (json!({"metadata": {"name": "a"}}), ["a", "b", "c"]);
         let steps = managers.iter().zip(&configs).chain(managers.iter().zip([&empty; 3]));
-        prop_assert_eq!(steps.fold(None, |live, (manager, config)| Some(apply(manager, live.as_ref(), config))), Some(empty.clone()));
+        prop_assert_eq!(steps.fold(None, |live, (manager, config)| Some(apply(manager, live.as_ref(), config))), Some(Managed::untracked(empty.clone())));
+    }
+
+    #[test]
+    fn the_text_is_that_of_the_whole_and_reads_back(theirs in config(), ours in config()) {
+        let object = apply("b", Some(&apply("a", None, &theirs)), &ours);
+        let (text, encoded) = (object.whole().to_string(), object.encode().unwrap());
+        prop_assert_eq!(text.as_bytes(), encoded.json);
+        let span = |path| raw::at(text.as_bytes(), path).map(|part| raw::span(&text, part));
+        prop_assert_eq!(span(&["metadata"]).unwrap().end, encoded.metadata_end);
+        prop_assert_eq!(Managed::parse(text.as_bytes(), span(&["metadata", "managedFields"])).unwrap(), object);
     }
 
     #[test]
     fn field_sets_survive_encoding_and_obey_set_algebra(a in config(), b in config()) {
         let (a, b) = (claimed(&a), claimed(&b));
-        prop_assert_eq!(FieldSet::from_fields_v1(&a.clone().into_fields_v1()), Some(a.clone()));
+        prop_assert_eq!(FieldSet::from_fields_v1(&json!(a)), Some(a.clone()));
+        prop_assert_eq!(a.meets(&b), !a.intersection(&b).is_empty());
+        prop_assert_eq!(a.contains(&b), a.intersection(&b) == b);
         let mut parts = a.clone();
         parts.subtract(&b);
         prop_assert!(parts.intersection(&b).is_empty());
@@ -115,12 +129,12 @@ proptest! {
 fn the_oldest_updaters_are_folded_into_one() {
     let mut live = apply("applier", None, &json!({"metadata": {"labels": {"applied": "1"}}}));
     for turn in 10..25 {
-        let mut object = live.clone();
+        let mut object = live.value.clone();
         object["metadata"]["labels"][format!("l{turn}")] = "1".into();
-        Writer { time: &format!("2019-03-01T12:00:{turn}Z"), ..writer(&format!("m{turn}")) }
-            .record_update(Some(&live), &mut object);
-        live = object;
+        live = Writer { time: &format!("2019-03-01T12:00:{turn}Z"), ..writer(&format!("m{turn}")) }
+            .record_update(Some(&live), object);
     }
+    let live = live.whole();
     let entries = live["metadata"]["managedFields"].as_array().unwrap();
     let names: Vec<_> = entries.iter().map(|entry| entry["manager"].as_str().unwrap()).collect();
     assert_eq!(names, ["applier", "ancient-changes", "m16", "m17", "m18", "m19", "m20", "m21", "m22", "m23", "m24"]);
@@ -130,11 +144,30 @@ fn the_oldest_updaters_are_folded_into_one() {
 #[test]
 fn a_new_timestamp_alone_is_no_change() {
     let live = apply("a", None, &json!({"metadata": {"labels": {"a": "1"}}}));
-    let mut later = live.clone();
-    later["metadata"]["managedFields"][0]["time"] = "2020-01-01T00:00:00Z".into();
-    assert!(same_but_for_times(&live, &later));
-    later["metadata"]["managedFields"][0]["manager"] = "b".into();
-    assert!(!same_but_for_times(&live, &later));
+    let with = |field: &str, text: &str| {
+        let mut whole = live.whole();
+        whole["metadata"]["managedFields"][0][field] = text.into();
+        live.replaced_by(whole)
+    };
+    let (later, renamed) = (with("time", "2020-01-01T00:00:00Z").0, with("manager", "b").0);
+    assert!(later != live && later.is_same_but_for_times(&live) && !renamed.is_same_but_for_times(&live));
+    assert_eq!(with("operation", "Other"), (live.clone(), true));
+}
+
+#[test]
+fn a_patch_sees_the_managers_if_it_can_tell() {
+    let live = apply("a", None, &json!({"metadata": {"labels": {"a": "1"}}}));
+    let operation = |operation| Patch::Json(JsonPatch::parse(json!([operation])).unwrap());
+    for (patch, sees) in [
+        (operation(json!({"op": "remove", "path": "/metadata/managedFields/0"})), true),
+        (operation(json!({"op": "test", "path": "/metadata", "value": {}})), true),
+        (operation(json!({"op": "copy", "from": "", "path": "/spec"})), true),
+        (operation(json!({"op": "remove", "path": "/metadata/labels/a"})), false),
+        (Patch::Strategic(json!({"metadata": {"$setElementOrder/managedFields": []}})), true),
+        (Patch::Merge(json!({"metadata": {"managedFields": [{}]}})), false),
+    ] {
+        assert_eq!(patch.base(&live), if sees { live.whole() } else { live.value.clone() }, "{patch:?}");
+    }
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl<'a> Form<'a> {
         fn unwrap(schema: &Schema, value: &mut Value) {
             match value {
                 Value::Object(fields)
-                    if schema.reference.is_some()
+                    if schema.takes_reference()
                         && fields.iter().all(|(name, field)| name == "value" || is_blank(field)) =>
                 {
                     *value = fields.remove("value").unwrap_or_default();
@@ -108,7 +108,7 @@ impl<'a> Form<'a> {
                 Value::Array(items) => {
                     schema.items.iter().for_each(|inner| items.iter_mut().for_each(|item| unwrap(inner, item)))
                 }
-                Value::Number(_) | Value::Bool(_) if schema.reference.is_some() && schema.kind == Type::String => {
+                Value::Number(_) | Value::Bool(_) if schema.takes_reference() && schema.kind == Type::String => {
                     *value = value.to_string().into()
                 }
                 _ => {}

@@ -72,6 +72,10 @@ impl View {
         &self.providers
     }
 
+    pub(super) fn is_as_stored(&self) -> bool {
+        self.choices.is_empty()
+    }
+
     /// Equal for two views that show this resource alike. `None` if they show it as it is stored.
     pub fn key(&self, resource: &Resource) -> Option<u64> {
         let mut relevant = self
@@ -105,7 +109,7 @@ impl View {
     /// Converts the provider values of `object`. One that cannot be converted stays as it is.
     pub fn show(&self, resource: &Resource, object: &mut Value) -> Shown<'_> {
         let mut shown = Shown::default();
-        if self.choices.is_empty() {
+        if self.is_as_stored() {
             return shown;
         }
         let name = format!("{} {:?}", resource.kind, object.name());

@@ -70,6 +70,11 @@ impl Providers {
 }
 
 impl View {
+    /// Whether `settle` can be passed over, which spares copying the value.
+    pub fn is_settled(&self, slot: &Slot, value: &Value, stored: Option<&Value>) -> bool {
+        Some(value) == stored || (self.is_as_stored() && self.providers.recognise(slot.target, value).is_none())
+    }
+
     /// Turns the value that a caller wrote into the value to store.
     pub fn settle(&self, slot: &Slot, value: &mut Value, stored: Option<&Value>) -> Result<(), Vec<Fault>> {
         if Some(&*value) == stored {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::Call;
 use crate::meta::ApiError;
+use crate::patch::Managed;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Operation {
@@ -31,8 +32,8 @@ pub(crate) struct Attributes<'a> {
     /// Empty while a name has yet to be generated.
     pub name: &'a str,
     /// `None` for a deletion.
-    pub object: Option<&'a Value>,
-    pub old: Option<&'a Value>,
+    pub object: Option<&'a Managed>,
+    pub old: Option<&'a Managed>,
     pub dry_run: bool,
     /// The request's `CreateOptions`, `UpdateOptions` or `DeleteOptions`, without a kind.
     pub options: &'a (dyn Fn() -> Value + Sync),
@@ -43,7 +44,7 @@ pub(crate) trait Admission: Send + Sync {
     /// An apply was authorised as a patch, and turns out to create.
     async fn authorize_create(&self, call: &Call) -> Result<(), ApiError>;
 
-    /// Returns the object if it was changed.
+    /// Returns the whole object if it was changed.
     async fn mutate(&self, attributes: Attributes<'_>) -> Result<Option<Value>, ApiError>;
 
     async fn validate(&self, attributes: Attributes<'_>) -> Result<(), ApiError>;

@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Address, Change, Registry, WriteOptions};
-use crate::api::{ProviderDefinition, Resource, Subresource};
+use crate::api::{ProviderDefinition, Resource, Slot, Subresource, Target};
 use crate::cache::{Collection, Entry};
-use crate::meta::{ApiError, lookup};
+use crate::meta::{ApiError, items, raw};
 use crate::provider::Providers;
-use crate::storage::Revision;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 /// The pause after a count is this many times as long as the count, to bound its share of the CPU.
@@ -20,11 +19,11 @@ const PAUSE_FACTOR: u32 = 20;
 /// By `DEFINITION/VERSION`. Versions that are not in use are absent.
 type Counts = BTreeMap<String, usize>;
 
-/// Remembers the versions in each object, so that a count reads only what has changed.
+/// Remembers the version of each distinct value by its digest, so that a count reads only the new ones.
 #[derive(Default)]
 pub(super) struct Census {
     providers: Arc<Providers>,
-    versions: HashMap<(Revision, Arc<str>), Box<[String]>>,
+    versions: HashMap<(Target, u64), Option<String>>,
 }
 
 impl Census {
@@ -42,24 +41,24 @@ impl Census {
     }
 
     fn count(mut self, collections: &[Collection]) -> (Self, Counts) {
+        let mut values = HashMap::new();
+        for entry in collections.iter().flat_map(Collection::iter) {
+            for (slot, digest) in entry.provider_digests() {
+                values.entry((slot.target, digest)).or_insert((entry, slot, 0)).2 += 1;
+            }
+        }
         let (mut known, mut counts) = (std::mem::take(&mut self.versions), Counts::new());
-        for entry in collections.iter().flat_map(Collection::iter).filter(|entry| !entry.resource.slots.is_empty()) {
-            let id = (entry.revision, entry.key.clone());
-            let versions = known.remove(&id).unwrap_or_else(|| self.versions_in(entry));
-            versions.iter().for_each(|version| *counts.entry(version.clone()).or_default() += 1);
-            self.versions.insert(id, versions);
+        for (id, (entry, slot, count)) in values {
+            let version = known.remove(&id).unwrap_or_else(|| self.version_in(entry, slot));
+            version.iter().for_each(|version| *counts.entry(version.clone()).or_default() += count);
+            self.versions.insert(id, version);
         }
         (self, counts)
     }
 
-    fn versions_in(&self, entry: &Entry) -> Box<[String]> {
-        let object = entry.object().unwrap_or_default();
-        let forms = entry
-            .resource
-            .slots
-            .iter()
-            .filter_map(|slot| self.providers.recognise(slot.target, lookup(&object, slot.path)?));
-        forms.map(|form| form.to_string()).collect()
+    fn version_in(&self, entry: &Entry, slot: &Slot) -> Option<String> {
+        let value = serde_json::from_str(raw::at(&entry.json, slot.path)?).ok()?;
+        self.providers.recognise(slot.target, &value).map(|form| form.to_string())
     }
 }
 
@@ -94,11 +93,7 @@ impl Registry {
             self.cache.snapshot(Resource::of::<ProviderDefinition>()).objects.iter().cloned().collect();
         for entry in entries {
             let definition = entry.object()?;
-            let names = definition["spec"]["versions"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|version| version["name"].as_str());
+            let names = items(&definition["spec"]["versions"]).filter_map(|version| version["name"].as_str());
             let used = names.map(
                 |name| json!({"name": name, "count": counts.get(&format!("{}/{name}", entry.name())).unwrap_or(&0)}),
             );

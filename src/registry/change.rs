@@ -95,7 +95,7 @@ impl Decoder<'_> {
         self.judge_fields(findings)?;
         tidy_metadata(&mut object);
         if let Some(Value::Array(owners)) =
-            object.pointer_mut("/metadata/ownerReferences").filter(|owners| owners.get(1).is_some())
+            lookup_mut(&mut object, &["metadata", "ownerReferences"]).filter(|owners| owners.get(1).is_some())
         {
             let (mut seen, count) = (HashSet::new(), owners.len());
             owners.retain(|owner| seen.insert(owner.clone()));
@@ -151,7 +151,11 @@ impl Decoder<'_> {
         if !decoded.mistyped.is_empty() {
             return Err(self.refusal(&decoded.mistyped.join(", ")));
         }
-        object_mut(object, &[]).extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+        for (field, wanted) in [("apiVersion", api_version), ("kind", kind)] {
+            if object[field] != wanted {
+                object_mut(object, &[]).insert(field.into(), wanted.into());
+            }
+        }
         Ok(decoded.unknown)
     }
 
@@ -185,6 +189,6 @@ impl Decoder<'_> {
 
 /// Drops the empty fields of an object's own metadata, as Go does.
 pub(super) fn tidy_metadata(object: &mut Value) {
-    let is_empty = |value: &Value| value == "" || *value == json!([]) || *value == json!({});
-    object_mut(object, &["metadata"]).retain(|name, value| name != "selfLink" && !is_empty(value));
+    let empty = [json!(""), json!([]), json!({})];
+    object_mut(object, &["metadata"]).retain(|name, value| name != "selfLink" && !empty.contains(value));
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::write::Attempt;
+use super::write::{Attempt, encode};
 use super::{Address, Attributes, Call, DeleteOptions, ListOptions, Listing, Operation, Registry, lifecycle};
 use crate::cache::{Entry, storage_key};
 use crate::meta::{API_VERSION, ApiError, Object, time};
-use crate::storage::Swap;
+use crate::patch::Managed;
 
 pub(super) const ORPHAN: &str = "orphan";
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
@@ -20,14 +21,14 @@ pub(crate) enum Deleted {
         uid: String,
     },
     /// Finalizers hold it. This is the object as the caller sees it.
-    Marked(Value),
+    Marked(Bytes),
 }
 
 impl Registry {
     pub async fn delete(&self, call: &Call, options: &DeleteOptions) -> Result<Deleted, ApiError> {
         let mut deleted = self.until_settled(call, |current| self.attempt_delete(call, options, current)).await?;
-        if let Deleted::Marked(object) = &mut deleted {
-            call.warn(self.show(&call.view, call.resource(), object).1);
+        if let Deleted::Marked(json) = &mut deleted {
+            *json = self.as_seen(call, json.clone())?;
         }
         if call.resource().is::<crate::api::ProviderDefinition>() {
             // So that the caller's next request is free of the definition, at least on this replica.
@@ -63,15 +64,17 @@ impl Registry {
         let address = &call.address;
         let entry = current.ok_or_else(|| ApiError::not_found(address.subject()))?;
         // What cannot be decoded can still be deleted.
-        let old = entry.object().unwrap_or_else(|_| {
+        let old = entry.managed().unwrap_or_else(|_| {
             let metadata = json!({"name": address.name, "namespace": address.namespace, "resourceVersion": entry.revision.to_string()});
-            json!({"apiVersion": API_VERSION, "kind": address.resource.kind, "metadata": metadata})
+            Managed::untracked(json!({"apiVersion": API_VERSION, "kind": address.resource.kind, "metadata": metadata}))
         });
         let wanted = options.preconditions.clone().unwrap_or_default();
         for (what, wanted, field) in
             [("UID", wanted.uid, "uid"), ("ResourceVersion", wanted.resource_version, "resourceVersion")]
         {
-            wanted.map_or(Ok(()), |wanted| lifecycle::check_precondition(address, what, &wanted, old.meta(field)))?;
+            wanted.map_or(Ok(()), |wanted| {
+                lifecycle::check_precondition(address, what, &wanted, old.value.meta(field))
+            })?;
         }
         let attributes = Attributes {
             call,
@@ -85,27 +88,22 @@ impl Registry {
         self.admission(call).mutate(attributes).await?;
         self.admission(call).validate(attributes).await?;
 
-        let mut marked = mark(&old, options);
-        let outcome = |marked: Option<Value>| {
-            marked.map_or_else(|| Deleted::Gone { uid: old.meta("uid").into() }, Deleted::Marked)
-        };
-        if options.is_dry_run() || marked.as_ref() == Some(&old) {
-            return Ok(Attempt::Unwritten(outcome(marked)));
-        }
-        Ok(
-            match self.commit(&storage_key(address.resource, &entry.key), Some(entry.revision), marked.as_mut()).await?
-            {
-                Swap::Committed(_) => Attempt::Committed(outcome(marked)),
-                Swap::Stale(record) => Attempt::Stale(record),
-            },
-        )
+        let (key, gone) =
+            (storage_key(address.resource, &entry.key), || Deleted::Gone { uid: old.value.meta("uid").into() });
+        Ok(match mark(&old, options) {
+            None if options.is_dry_run() => Attempt::Unwritten(gone()),
+            None => self.erase(&key, Some(entry.revision)).await?.map(|()| gone()),
+            Some(marked) if marked == old => Attempt::Unwritten(Deleted::Marked(entry.json.clone())),
+            Some(marked) if options.is_dry_run() => Attempt::Unwritten(Deleted::Marked(encode(&marked)?.json.into())),
+            Some(marked) => self.store(&key, Some(entry.revision), marked).await?.map(Deleted::Marked),
+        })
     }
 }
 
 /// The object marked for deletion, or `None` if nothing holds it. A policy replaces the
 /// collector's finalizers, and without one they stay.
-fn mark(old: &Value, options: &DeleteOptions) -> Option<Value> {
-    let mut finalizers: Vec<_> = old.finalizers().collect();
+fn mark(old: &Managed, options: &DeleteOptions) -> Option<Managed> {
+    let mut finalizers: Vec<_> = old.value.finalizers().collect();
     let chosen = match (options.propagation_policy.as_deref(), options.orphan_dependents) {
         (Some("Orphan"), _) | (_, Some(true)) => Some(Some(ORPHAN)),
         (Some("Foreground"), _) => Some(Some(FOREGROUND)),
@@ -116,12 +114,12 @@ fn mark(old: &Value, options: &DeleteOptions) -> Option<Value> {
         finalizers.retain(|name| ![ORPHAN, FOREGROUND].contains(name) || Some(*name) == wanted);
         finalizers.extend(wanted.filter(|wanted| !finalizers.contains(wanted)));
     }
-    let mut marked = (!finalizers.is_empty()).then(|| old.clone())?;
+    let mut marked = (!finalizers.is_empty()).then(|| old.value.clone())?;
     marked.set_meta("finalizers", finalizers);
-    if !old.is_terminating() {
+    if !marked.is_terminating() {
         marked.set_meta("deletionTimestamp", time::now());
         marked.set_meta("deletionGracePeriodSeconds", 0);
         lifecycle::raise_generation(&mut marked);
     }
-    Some(marked)
+    Some(old.with_value(marked))
 }

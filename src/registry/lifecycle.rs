@@ -1,5 +1,7 @@
 //! The parts of an object that the server, not the writer, decides. No I/O.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::Address;
@@ -57,18 +59,20 @@ pub(super) fn check_version(address: &Address, object: &Value, old: Option<&Valu
 
 /// Undoes what the request may not write.
 pub(super) fn confine(scope: Scope, object: &mut Value, old: Option<&Value>) {
-    let replace_status = |object: &mut Value, status: Option<Value>| match status {
-        Some(status) => object_mut(object, &[]).insert("status".into(), status),
-        None => object_mut(object, &[]).remove("status"),
+    let is_writable = |name: &str| match scope {
+        Scope::Status if old.is_some() => name == "status",
+        Scope::Everything if old.is_some() => name != "status" || object.get(name).is_some(),
+        _ => name != "status",
     };
-    match (scope, old) {
-        (Scope::Status, Some(old)) => {
-            let mut written = std::mem::replace(object, old.clone());
-            replace_status(object, replace_status(&mut written, None));
-            object.copy_meta("managedFields", &written);
-        }
-        (Scope::Everything, Some(_)) if object.get("status").is_some() => {}
-        _ => drop(replace_status(object, old.and_then(|old| old.get("status")).cloned())),
+    let old = old.unwrap_or(&Value::Null);
+    let names = [&*object, old].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    let undone: BTreeSet<_> = names.filter(|name| !is_writable(name)).collect();
+    let undone: Vec<_> = undone.into_iter().filter(|name| object.get(name) != old.get(name)).cloned().collect();
+    for name in undone {
+        match old.get(&name) {
+            Some(part) => object_mut(object, &[]).insert(name, part.clone()),
+            None => object_mut(object, &[]).remove(&name),
+        };
     }
 }
 

@@ -1,5 +1,7 @@
 //! The first half of a write: the object that a request asks for, before admission and validation.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 
 use super::change::{Decoder, tidy_metadata};
@@ -8,13 +10,14 @@ use super::write::Write;
 use super::{Change, WriteOptions, lifecycle, provider_config};
 use crate::api::{Machine, Subresource, scale};
 use crate::meta::{API_VERSION, ApiError, Object, lookup, time};
+use crate::patch::Managed;
 use crate::patch::ownership::{Scope, Writer};
 use crate::schema::Nulls;
 
 impl Write<'_> {
     /// The object that the request asks for: patched, defaulted, and with its fields' owners.
-    pub(super) fn propose(&self, old: Option<&Value>) -> Result<Value, ApiError> {
-        let (call, time) = (self.call, time::now());
+    pub(super) fn propose(&self, live: Option<&Managed>) -> Result<Managed, ApiError> {
+        let (call, time, old) = (self.call, time::now(), live.map(|live| &live.value));
         let writer = Writer {
             schema: &call.resource().schema,
             manager: &self.options.manager,
@@ -22,23 +25,35 @@ impl Write<'_> {
             scope: self.scope(old),
             time: &time,
         };
-        let stored = old.unwrap_or(&Value::Null);
+        let nothing = Managed::default();
+        let stored = live.unwrap_or(&nothing);
         let mut object = match self.change {
-            Change::Create(object) | Change::Replace(object) => self.parent_of(object.clone(), stored),
+            Change::Create(object) | Change::Replace(object) => self.parent_of(object.clone(), &stored.value),
             Change::Patch(edit) => {
                 let patched = if call.is_scale() {
-                    edit.apply(call, scale::of(stored))?
+                    edit.apply(call, scale::of(&stored.value))?
                 } else {
                     provider_config::patch(call, edit, stored)?
                 };
                 self.parent_of(
                     Decoder { call, options: self.options, is_patch: true }.object(patched, Vec::new())?,
-                    stored,
+                    &stored.value,
                 )
             }
-            Change::Apply(config) => self.apply(&writer, config, old)?,
+            Change::Apply(config) => {
+                let mut applied = self.apply(&writer, config, live)?;
+                return self.fit(&mut applied.value, old).map(|()| applied);
+            }
         };
-        lifecycle::bind(&call.address, &mut object)?;
+        self.fit(&mut object, old)?;
+        self.settle_provider_values(&mut object, old)?;
+        Ok(writer.record_update(live, object))
+    }
+
+    /// Holds the object to the request's address, preconditions and scope, and fills in its defaults.
+    fn fit(&self, object: &mut Value, old: Option<&Value>) -> Result<(), ApiError> {
+        let (call, stored) = (self.call, old.unwrap_or(&Value::Null));
+        lifecycle::bind(&call.address, object)?;
         let checks_uid =
             call.is_scale() || matches!((self.change, old), (Change::Replace(_), _) | (Change::Apply(_), None));
         if checks_uid && !object.meta("uid").is_empty() {
@@ -46,28 +61,27 @@ impl Write<'_> {
         }
         // An exported manifest may be applied where its object does not exist.
         if old.is_some() || !matches!(self.change, Change::Apply(_)) {
-            lifecycle::check_version(&call.address, &object, old)?;
+            lifecycle::check_version(&call.address, object, old)?;
         }
-        self.warn_of_discarded_status(&object, old);
-        self.complete(&mut object, old);
-        if !matches!(self.change, Change::Apply(_)) {
-            self.settle_provider_values(&mut object, old)?;
-            writer.record_update(old, &mut object);
-        }
-        Ok(object)
+        self.warn_of_discarded_status(object, old);
+        self.complete(object, old);
+        Ok(())
     }
 
-    fn apply(&self, writer: &Writer, config: &Value, old: Option<&Value>) -> Result<Value, ApiError> {
+    fn apply(&self, writer: &Writer, config: &Value, live: Option<&Managed>) -> Result<Managed, ApiError> {
         let mut config = match self.call.address.subresource {
-            None => config.clone(),
-            Some(Subresource::Status) => self.claim_only(config, &["status"]),
-            Some(Subresource::Scale) => self.claim_only(config, &["spec", "replicas"]),
+            None => Cow::Borrowed(config),
+            Some(Subresource::Status) => Cow::Owned(self.claim_only(config, &["status"])),
+            Some(Subresource::Scale) => Cow::Owned(self.claim_only(config, &["spec", "replicas"])),
         };
         // Before conflicts are judged, or a default would be a change.
-        self.settle_provider_values(&mut config, old)?;
-        let mut object = writer.apply(old, &config, self.options.force)?;
-        self.call.resource().schema.decode(&mut object, Nulls::Drop);
-        tidy_metadata(&mut object);
+        let old = live.map(|live| &live.value);
+        if !self.has_settled_values(&config, old) {
+            self.settle_provider_values(config.to_mut(), old)?;
+        }
+        let mut object = writer.apply(live, &config, self.options.force)?;
+        self.call.resource().schema.decode(&mut object.value, Nulls::Drop);
+        tidy_metadata(&mut object.value);
         Ok(object)
     }
 
@@ -97,18 +111,23 @@ impl Write<'_> {
     pub(super) fn adopt_mutation(
         &self,
         mutated: Value,
-        proposed: &Value,
+        proposed: &Managed,
         old: Option<&Value>,
-    ) -> Result<Value, ApiError> {
+    ) -> Result<Managed, ApiError> {
         let options = WriteOptions { field_validation: FieldValidation::Warn, ..WriteOptions::default() };
         let decoded = Decoder { call: self.call, options: &options, is_patch: false }.object(mutated, Vec::new());
         let decoded = decoded.map_err(|error| {
             ApiError::internal(format_args!("an admission webhook made the object unreadable: {error}"))
         })?;
-        let mut object = self.parent_of(decoded, proposed);
-        lifecycle::bind(&self.call.address, &mut object)?;
-        self.complete(&mut object, old);
-        self.default_provider_values(&mut object, proposed, old);
+        let (mut object, has_bad_managers) = match self.call.is_scale() {
+            true => (proposed.with_value(scale::onto(&proposed.value, &decoded)), false),
+            false => proposed.replaced_by(decoded),
+        };
+        let why = "metadata.managedFields: an admission webhook left it malformed, so that change was undone";
+        self.call.warn(has_bad_managers.then(|| why.into()));
+        lifecycle::bind(&self.call.address, &mut object.value)?;
+        self.complete(&mut object.value, old);
+        self.default_provider_values(&mut object.value, &proposed.value, old);
         Ok(object)
     }
 

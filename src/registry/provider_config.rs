@@ -9,8 +9,8 @@ use super::write::Write;
 use crate::api::{MachineClass, Resource, Slot, Target};
 use crate::cache::Entry;
 use crate::meta::{API_VERSION, ApiError, Fault, Object, Report, Subject, lookup, lookup_mut};
-use crate::patch::Patch;
 use crate::patch::ownership::Scope;
+use crate::patch::{Managed, Patch};
 
 fn invalid(call: &Call, object: &Value, faults: &[Fault]) -> ApiError {
     ApiError::invalid(Subject::new(call.resource().kind, object.name()), faults)
@@ -22,9 +22,10 @@ fn value_in<'a>(object: Option<&'a Value>, slot: &Slot) -> Option<&'a Value> {
 
 /// Patches the object as the caller sees it. Where the patch names another version of a provider
 /// value, it applies to the stored value in that version.
-pub(super) fn patch(call: &Call, edit: &Edit, stored: &Value) -> Result<Value, ApiError> {
+pub(super) fn patch(call: &Call, edit: &Edit, live: &Managed) -> Result<Value, ApiError> {
+    let stored = &live.value;
     let shown = || {
-        let mut shown = stored.clone();
+        let mut shown = edit.patch.base(live);
         let changed = call.view.show(call.resource(), &mut shown).changed;
         (shown, changed)
     };
@@ -76,6 +77,12 @@ impl Write<'_> {
         let scope = self.scope(old);
         let own = |slot: &Slot| if slot.path[0] == "status" { Scope::Status } else { Scope::AllButStatus };
         self.call.resource().slots.iter().filter(move |slot| [own(slot), Scope::Everything].contains(&scope))
+    }
+
+    pub(super) fn has_settled_values(&self, object: &Value, old: Option<&Value>) -> bool {
+        self.slots(old).all(|slot| {
+            lookup(object, slot.path).is_none_or(|value| self.call.view.is_settled(slot, value, value_in(old, slot)))
+        })
     }
 
     /// Turns each provider value as the caller wrote it into the value to store.

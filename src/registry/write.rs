@@ -6,14 +6,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::{Attributes, Call, Change, Operation, Registry, WriteOptions, lifecycle};
 use crate::api::{ProviderDefinition, scale};
-use crate::cache::{Entry, storage_key};
+use crate::cache::{Entry, storage_key, with_version};
 use crate::meta::body::MAX_DEPTH;
 use crate::meta::{ApiError, Object, Subject, depth};
-use crate::patch::ownership::same_but_for_times;
+use crate::patch::{Encoded, Managed};
 use crate::storage::{Record, Revision, Swap};
 
 /// What etcd accepts by default, less room for the key. The embedded store holds to the same.
@@ -22,7 +23,7 @@ const NAME_TRIES: usize = 8;
 
 pub(crate) struct Written {
     /// As the caller sees it: in its view, or as a Scale.
-    pub object: Value,
+    pub json: Bytes,
     pub created: bool,
 }
 
@@ -33,6 +34,16 @@ pub(super) enum Attempt<T> {
     Unwritten(T),
     /// The store has something other than what the try started from.
     Stale(Option<Record>),
+}
+
+impl<T> Attempt<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Attempt<U> {
+        match self {
+            Self::Committed(result) => Attempt::Committed(change(result)),
+            Self::Unwritten(result) => Attempt::Unwritten(change(result)),
+            Self::Stale(record) => Attempt::Stale(record),
+        }
+    }
 }
 
 impl Registry {
@@ -46,11 +57,22 @@ impl Registry {
             // So that the caller's next request meets the definition, at least on this replica.
             let _ = self.cache.catch_up().await;
         }
-        match call.is_scale() {
-            true => written.object = scale::of(&written.object),
-            false => call.warn(self.show(&call.view, call.resource(), &mut written.object).1),
-        }
+        written.json = self.as_seen(call, written.json)?;
         Ok(written)
+    }
+
+    /// The outcome of a write in the caller's view, or as a Scale.
+    pub(super) fn as_seen(&self, call: &Call, json: Bytes) -> Result<Bytes, ApiError> {
+        if !call.is_scale() && call.view.key(call.resource()).is_none() {
+            return Ok(json);
+        }
+        let mut object = serde_json::from_slice(&json).map_err(ApiError::internal)?;
+        if call.is_scale() {
+            return Ok(scale::of(&object).to_string().into());
+        }
+        let (changed, warnings) = self.show(&call.view, call.resource(), &mut object);
+        call.warn(warnings);
+        Ok(if changed { object.to_string().into() } else { json })
     }
 
     async fn create(&self, write: &Write<'_>) -> Result<Written, ApiError> {
@@ -100,36 +122,46 @@ impl Registry {
         }
     }
 
-    /// Stores `object` under `key`, or deletes the key, and gives `object` its new `resourceVersion`.
-    pub(super) async fn commit(
+    /// Stores `object` under `key`, and gives it as it then is.
+    pub(super) async fn store(
         &self,
         key: &str,
         expected: Option<Revision>,
-        object: Option<&mut Value>,
-    ) -> Result<Swap, ApiError> {
-        let Some(object) = object else { return Ok(self.cache.store().swap(key, expected, None).await?) };
-        object.take_meta("resourceVersion");
-        let swap = self.cache.store().swap(key, expected, Some(encode(object)?.into())).await?;
-        if let Swap::Committed(revision) = swap {
-            object.set_meta("resourceVersion", revision.to_string());
-        }
-        Ok(swap)
+        mut object: Managed,
+    ) -> Result<Attempt<Bytes>, ApiError> {
+        object.value.take_meta("resourceVersion");
+        let Encoded { json, metadata_end } = encode(&object)?;
+        // Now, while its memory is still in the processor's cache.
+        drop(object);
+        let stored = Bytes::from(json);
+        Ok(match self.cache.store().swap(key, expected, Some(stored.clone())).await? {
+            Swap::Committed(revision) => Attempt::Committed(with_version(&stored, metadata_end, revision)),
+            Swap::Stale(record) => Attempt::Stale(record),
+        })
+    }
+
+    pub(super) async fn erase(&self, key: &str, expected: Option<Revision>) -> Result<Attempt<()>, ApiError> {
+        Ok(match self.cache.store().swap(key, expected, None).await? {
+            Swap::Committed(_) => Attempt::Committed(()),
+            Swap::Stale(record) => Attempt::Stale(record),
+        })
     }
 }
 
-fn encode(object: &Value) -> Result<Vec<u8>, ApiError> {
-    let mut json = Vec::with_capacity(4096);
-    serde_json::to_writer(&mut json, object).map_err(ApiError::internal)?;
-    if json.len() > LARGEST_OBJECT {
+/// Fails if the object is too large or too deep to be stored.
+pub(super) fn encode(object: &Managed) -> Result<Encoded, ApiError> {
+    let encoded = object.encode().map_err(ApiError::internal)?;
+    if encoded.json.len() > LARGEST_OBJECT {
         return Err(ApiError::too_large(format_args!(
             "the object has {} bytes, and at most {LARGEST_OBJECT} can be stored",
-            json.len()
+            encoded.json.len()
         )));
     }
-    if depth(object) > MAX_DEPTH {
+    // Its managers' sets are no deeper than a schema, or than the body that they came in.
+    if depth(&object.value) > MAX_DEPTH {
         return Err(ApiError::bad_request(format!("the object is nested more than {MAX_DEPTH} levels deep")));
     }
-    Ok(json)
+    Ok(encoded)
 }
 
 pub(super) struct Write<'a> {
@@ -141,9 +173,37 @@ pub(super) struct Write<'a> {
 
 impl Write<'_> {
     async fn attempt(&self, current: Option<Arc<Entry>>) -> Result<Attempt<Written>, ApiError> {
-        let (registry, call, resource) = (self.registry, self.call, self.call.resource());
-        let old = current.as_ref().map(|entry| entry.object()).transpose()?;
-        let (old, admission) = (old.as_ref(), registry.admission(call));
+        let (registry, call) = (self.registry, self.call);
+        let written = |json| Written { json, created: current.is_none() };
+        let Some(object) = self.prepare(current.as_deref()).await? else {
+            return Ok(Attempt::Unwritten(written(
+                current.as_ref().map(|entry| entry.json.clone()).unwrap_or_default(),
+            )));
+        };
+        let key = Entry::key_of(&call.address.namespace, object.value.name());
+        if current.is_none() {
+            // A name that is taken must not cost quota.
+            if let Some(taken) = self.existing(&key).await? {
+                return Ok(Attempt::Stale(Some(taken)));
+            }
+            self.admit(&object, None, async |attributes| registry.admission(call).charge(attributes).await).await?;
+        }
+        if self.options.dry_run {
+            return encode(&object).map(|encoded| Attempt::Unwritten(written(encoded.json.into())));
+        }
+        let (key, expected) = (storage_key(call.resource(), &key), current.as_ref().map(|entry| entry.revision));
+        if object.value.is_terminating() && object.value.finalizers().next().is_none() {
+            let last = object.encode().map_err(ApiError::internal)?.json;
+            return Ok(registry.erase(&key, expected).await?.map(|()| written(last.into())));
+        }
+        Ok(registry.store(&key, expected, object).await?.map(written))
+    }
+
+    /// The object to store, admitted and valid. `None` if the write changes nothing.
+    async fn prepare(&self, current: Option<&Entry>) -> Result<Option<Managed>, ApiError> {
+        let (call, admission) = (self.call, self.registry.admission(self.call));
+        let old = current.map(Entry::managed).transpose()?;
+        let (old, old_value) = (old.as_ref(), old.as_ref().map(|old| &old.value));
         match (old, self.change) {
             (Some(_), _) | (None, Change::Create(_)) => {}
             (None, Change::Apply(_)) if call.address.subresource.is_none() => admission.authorize_create(call).await?,
@@ -152,43 +212,18 @@ impl Write<'_> {
 
         let mut object = self.propose(old)?;
         if let Some(mutated) = self.admit(&object, old, async |attributes| admission.mutate(attributes).await).await? {
-            object = self.adopt_mutation(mutated, &object, old)?;
+            object = self.adopt_mutation(mutated, &object, old_value)?;
         }
-        match old {
-            Some(old) => lifecycle::stamp_changed(&resource.schema, &mut object, old),
+        match old_value {
+            Some(old) => lifecycle::stamp_changed(&call.resource().schema, &mut object.value, old),
             None => {
-                lifecycle::stamp_new(&mut object);
-                *call.notes.created_name.lock() = Some(object.name().to_owned());
+                lifecycle::stamp_new(&mut object.value);
+                *call.notes.created_name.lock() = Some(object.value.name().to_owned());
             }
         }
-        self.validate(&object, old).await?;
+        self.validate(&object.value, old_value).await?;
         self.admit(&object, old, async |attributes| admission.validate(attributes).await).await?;
-
-        let key = Entry::key_of(&call.address.namespace, object.name());
-        let written = |object| Written { object, created: old.is_none() };
-        match old {
-            Some(old) if same_but_for_times(&object, old) => return Ok(Attempt::Unwritten(written(old.clone()))),
-            Some(_) => {}
-            None => {
-                // A name that is taken must not cost quota.
-                if let Some(taken) = self.existing(&key).await? {
-                    return Ok(Attempt::Stale(Some(taken)));
-                }
-                self.admit(&object, old, async |attributes| admission.charge(attributes).await).await?;
-            }
-        }
-        if self.options.dry_run {
-            return encode(&object).map(|_| Attempt::Unwritten(written(object)));
-        }
-        let is_released = object.is_terminating() && object.finalizers().next().is_none();
-        let expected = current.map(|entry| entry.revision);
-        Ok(
-            match registry.commit(&storage_key(resource, &key), expected, (!is_released).then_some(&mut object)).await?
-            {
-                Swap::Committed(_) => Attempt::Committed(written(object)),
-                Swap::Stale(record) => Attempt::Stale(record),
-            },
-        )
+        Ok(old.is_none_or(|old| !object.is_same_but_for_times(old)).then_some(object))
     }
 
     async fn validate(&self, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {
@@ -206,13 +241,21 @@ impl Write<'_> {
         }
     }
 
-    async fn admit<T>(&self, object: &Value, old: Option<&Value>, stage: impl AsyncFnOnce(Attributes) -> T) -> T {
-        let seen = |object| if self.call.is_scale() { Cow::Owned(scale::of(object)) } else { Cow::Borrowed(object) };
+    async fn admit<'a, T>(
+        &self,
+        object: &'a Managed,
+        old: Option<&'a Managed>,
+        stage: impl AsyncFnOnce(Attributes) -> T,
+    ) -> T {
+        let seen = |object: &'a Managed| match self.call.is_scale() {
+            true => Cow::Owned(Managed::untracked(scale::of(&object.value))),
+            false => Cow::Borrowed(object),
+        };
         let (object, old, options) = (seen(object), old.map(seen), || self.options.to_json());
         stage(Attributes {
             call: self.call,
             operation: if old.is_some() { Operation::Update } else { Operation::Create },
-            name: object.name(),
+            name: object.value.name(),
             object: Some(&object),
             old: old.as_deref(),
             dry_run: self.options.dry_run,

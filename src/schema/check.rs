@@ -42,13 +42,12 @@ impl Checker {
         let form = schema.form_for(value);
         let known_faults = self.report.faults.len();
         // Decoders of the literal-or-reference form take a bare number or boolean as its text.
-        let as_text =
-            form.reference.is_some() && form.kind == Type::String && (value.is_number() || value.is_boolean());
+        let as_text = form.takes_reference() && form.kind == Type::String && (value.is_number() || value.is_boolean());
         match value {
             Value::Null if form.nullable => return,
             _ if as_text => self.string(form, &value.to_string(), at),
             _ if !form.kind.admits(value) => {
-                let or_reference = if form.reference.is_some() { ", or a reference" } else { "" };
+                let or_reference = if form.takes_reference() { ", or a reference" } else { "" };
                 let detail = format_args!("{:?}: must be of type {}{or_reference}", Type::of(value), form.kind.name());
                 return self.report.add(at, Cause::WrongType, detail);
             }
@@ -85,10 +84,9 @@ impl Checker {
 
     fn object(&mut self, schema: &Schema, fields: &Map<String, Value>, old: Option<&Value>, at: &Path) {
         for name in &schema.constraints.required {
-            let present = schema.spelling_in(fields, name).and_then(|spelling| fields.get(&spelling));
-            let nullable = schema.field(name).is_some_and(|field| field.nullable);
+            let present = fields.get(name).or_else(|| fields.get(&schema.spelling_in(fields, name)?));
             match present {
-                Some(Value::Null) if nullable => {}
+                Some(Value::Null) if schema.field(name).is_some_and(|field| field.nullable) => {}
                 None | Some(Value::Null) => self.findings(self.leniency.required).required(at.field(name), ""),
                 Some(value) if value == "" => self.doubts.required(at.field(name), "it is empty"),
                 Some(_) => {}
@@ -97,10 +95,11 @@ impl Checker {
         self.size(schema, fields.len(), "fields", at);
         for (name, value) in fields {
             let here = if schema.values.is_some() { at.key(name) } else { at.field(name) };
-            if let Some((proper, _)) = schema.property(name).filter(|(proper, _)| *proper != name) {
+            let declared = schema.property(name);
+            if let Some((proper, _)) = declared.filter(|(proper, _)| *proper != name) {
                 self.doubts.add(here, Cause::Invalid, format_args!("the field is spelt {proper:?}"));
             }
-            match schema.field(name) {
+            match declared.map(|(_, field)| field).or(schema.values.as_deref()) {
                 Some(_) if value.is_null() => {}
                 Some(field) => self.check(field, value, old.and_then(|old| old.get(name)), &here),
                 None if schema.is_open() || self.unknown.len() >= MOST_UNKNOWN => {}
@@ -116,9 +115,9 @@ impl Checker {
         let old_items = old.and_then(Value::as_array).filter(|_| matches!(schema.list_type, ListType::Map(_)));
         let old_items: HashMap<_, _> =
             old_items.into_iter().flatten().filter_map(|item| Some((schema.list_type.identity(item)?, item))).collect();
-        let mut seen = HashSet::new();
+        let (mut seen, needs_identity) = (HashSet::new(), items.len() > 1 || !old_items.is_empty());
         for (index, item) in items.iter().enumerate() {
-            let identity = schema.list_type.identity(item);
+            let identity = needs_identity.then(|| schema.list_type.identity(item)).flatten();
             self.check(
                 item_schema,
                 item,

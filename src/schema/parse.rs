@@ -4,7 +4,7 @@ use regex::RegexBuilder;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Bound, Checker, Constraints, ListType, Rule, Schema, Type, formats, suggestion};
+use super::{Bound, Checker, Constrained, Constraints, ListType, Rule, Schema, Type, formats, suggestion};
 use crate::meta::{Cause, Path, Report};
 
 const KEYWORDS: [&str; 42] = [
@@ -52,6 +52,18 @@ const KEYWORDS: [&str; 42] = [
     "x-cluster-literal-or-reference",
 ];
 
+/// The common keywords that leave nothing in `Constraints`.
+const UNCONSTRAINING: [&str; 8] = [
+    "type",
+    "description",
+    "properties",
+    "additionalProperties",
+    "items",
+    "default",
+    "x-cluster-sensitive",
+    "x-cluster-literal-or-reference",
+];
+
 /// What a schema inherits from the one around it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Dialect {
@@ -81,6 +93,22 @@ impl Schema {
         }
         Node { keywords, dialect, at, report }.compile()
     }
+
+    pub(super) fn reference_form(&self) -> Self {
+        let text = json!({"type": "string"});
+        let key = json!({
+            "type": "object", "required": ["namespace", "name", "key"],
+            "properties": {"namespace": text, "name": text, "key": text},
+        });
+        let source = json!({"type": "object", "properties": {"secretKeyRef": key, "configMapKeyRef": key}});
+        let dialect = Dialect { sensitive: self.sensitive, ..Dialect::ignoring_case(self.ignore_case) };
+        let mut form = Self::parse(&source, dialect, &Path::TOP, &mut Report::default());
+        let mut literal = Self { default: None, reference: None, ..self.clone() };
+        // Rules see the field whole, in either form.
+        literal.constraints.0.iter_mut().for_each(|constraints| constraints.rules.clear());
+        form.properties.insert("value".into(), literal);
+        form
+    }
 }
 
 struct Node<'a> {
@@ -109,7 +137,7 @@ impl<'a> Node<'a> {
             reference: None,
             nullable: self.flag("nullable"),
             sensitive: self.dialect.sensitive,
-            constraints: Box::new(self.constraints()),
+            constraints: Constrained(self.has_constraints().then(|| Box::new(self.constraints()))),
         };
         if self.flag("x-kubernetes-embedded-resource") {
             for (name, kind) in [("apiVersion", Type::String), ("kind", Type::String), ("metadata", Type::Any)] {
@@ -124,7 +152,10 @@ impl<'a> Node<'a> {
         let sources = self.get::<Vec<Value>>("x-kubernetes-validations").unwrap_or_default();
         let rules =
             sources.iter().enumerate().filter_map(|(n, rule)| Rule::parse(rule, &schema, &at.index(n), self.report));
-        schema.constraints.rules = rules.collect();
+        let rules: Vec<_> = rules.collect();
+        if let Some(constraints) = &mut schema.constraints.0 {
+            constraints.rules = rules;
+        }
         if self.dialect.unpaired && schema.constraints.rules.iter().any(Rule::is_transition) {
             self.report.forbidden(at, "oldSelf cannot be used inside a list unless its x-kubernetes-list-type is map");
         }
@@ -187,6 +218,10 @@ impl<'a> Node<'a> {
         }
     }
 
+    fn has_constraints(&self) -> bool {
+        self.keywords.keys().any(|keyword| !UNCONSTRAINING.contains(&keyword.as_str()))
+    }
+
     fn constraints(&mut self) -> Constraints {
         let nested = Dialect { constraint_only: true, ..self.dialect };
         let format: String = self.get("format").unwrap_or_default();
@@ -230,15 +265,7 @@ impl<'a> Node<'a> {
         if matches!(schema.kind, Type::Any | Type::Object | Type::Array) {
             return self.report.forbidden(self.at.field("x-cluster-literal-or-reference"), "needs a scalar type");
         }
-        let text = json!({"type": "string"});
-        let key = json!({
-            "type": "object", "required": ["namespace", "name", "key"],
-            "properties": {"namespace": text, "name": text, "key": text},
-        });
-        let source = json!({"type": "object", "properties": {"secretKeyRef": key, "configMapKeyRef": key}});
-        let mut reference = Schema::parse(&source, self.dialect, self.at, self.report);
-        reference.properties.insert("value".into(), Schema { default: None, ..schema.clone() });
-        schema.reference = Some(Box::new(reference));
+        schema.reference = Some(Box::default());
     }
 
     fn check_structure(&mut self, schema: &Schema) {

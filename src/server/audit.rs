@@ -52,13 +52,12 @@ impl AuditLog {
         }
     }
 
-    pub fn begin(&self, request: &Request, info: &RequestInfo) -> Arc<Event> {
+    pub fn begin(&self, request: &Request, peer: &Peer, info: &RequestInfo) -> Arc<Event> {
         let (headers, access) = (request.headers(), &info.access);
         let given_id = header_texts(headers, "audit-id").next();
         let forwarded = header_texts(headers, "x-forwarded-for")
             .flat_map(|list| list.split(',').filter_map(|ip| ip.trim().parse().ok()).collect::<Vec<_>>());
-        let mut sources: Vec<std::net::IpAddr> =
-            forwarded.chain(request.extensions().get::<Arc<Peer>>().map(|peer| peer.address.ip())).collect();
+        let mut sources: Vec<std::net::IpAddr> = forwarded.chain([peer.address.ip()]).collect();
         sources.dedup();
         let mut fields = json!({
             "apiVersion": "audit.k8s.io/v1", "kind": "Event", "level": if self.with_bodies { "Request" } else { "Metadata" },

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Request, State};
 use axum::response::Response;
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
@@ -37,32 +35,33 @@ const PATCH_TYPES: [(&str, (Input, Parser)); 4] = [
 ];
 
 pub(super) async fn handle(
-    State(server): State<Arc<Server>>,
-    Extension(context): Extension<Context>,
-    request: Request,
+    server: &Arc<Server>,
+    context: Context,
+    headers: &HeaderMap,
+    body: Body,
 ) -> Result<Response, ApiError> {
     let (verb, address) = context.info.target.clone().ok_or_else(ApiError::no_such_path)??;
-    await_start(&server).await?;
-    let ((parts, body), query, registry) = (request.into_parts(), &context.info.query, &server.registry);
+    await_start(server).await?;
+    let (query, registry) = (&context.info.query, &server.registry);
     let answer = match verb {
         Verb::List | Verb::DeleteCollection => Answer::List,
         Verb::Watch => Answer::Watch,
         _ => Answer::Object,
     };
-    let renderer = Renderer::new(&parts.headers, query, &address, answer)?;
+    let renderer = Renderer::new(headers, query, &address, answer)?;
     let call = registry.call(context.user.clone(), address, &query.all("providerVersion"), context.notes.clone())?;
-    let exchange = Exchange { server: &server, context: &context, call: &call, headers: &parts.headers, renderer };
+    let exchange = Exchange { server, context: &context, call: &call, headers, renderer };
     match verb {
         Verb::Get => exchange.get().await,
+        // The rest are boxed, or every get would carry their large state.
         Verb::List => renderer.list(
-            registry.list(&call, &ListOptions::parse(query, &call.address, false)?).await?,
+            Box::pin(registry.list(&call, &ListOptions::parse(query, &call.address, false)?)).await?,
             context.place.clone(),
         ),
         Verb::Watch => {
             let options = ListOptions::parse(query, &call.address, true)?;
-            Ok(watch::respond(server.clone(), &context, call.clone(), options, renderer).await)
+            Ok(Box::pin(watch::respond(server.clone(), &context, call.clone(), options, renderer)).await)
         }
-        // Boxed, or every read would carry the large state of a write.
         Verb::Create | Verb::Update | Verb::Patch => Box::pin(exchange.write(verb, body)).await,
         Verb::Delete | Verb::DeleteCollection => Box::pin(exchange.delete(verb, body)).await,
     }
@@ -88,8 +87,10 @@ impl Exchange<'_> {
     async fn get(&self) -> Result<Response, ApiError> {
         let item = self.server.registry.get(self.call, self.context.info.query.resource_version()?).await?;
         match self.call.address.subresource {
-            Some(Subresource::Scale) => self.renderer.value(StatusCode::OK, &scale::of(&item.entry.object()?)),
-            _ => self.renderer.object(StatusCode::OK, item.json().clone(), item.entry.metadata()),
+            Some(Subresource::Scale) => {
+                self.renderer.object(StatusCode::OK, scale::of(&item.entry.object()?).to_string().into())
+            }
+            _ => self.renderer.object(StatusCode::OK, item.json().clone()),
         }
     }
 
@@ -108,7 +109,7 @@ impl Exchange<'_> {
         let options = WriteOptions::parse(options_kind, &self.context.info.query, &user_agent, input == Input::Apply)?;
         let change = Change::decode(self.call, &options, input, self.parse(&text, parse)?)?;
         let written = self.server.registry.write(self.call, &change, &options).await?;
-        self.renderer.value(if written.created { StatusCode::CREATED } else { StatusCode::OK }, &written.object)
+        self.renderer.object(if written.created { StatusCode::CREATED } else { StatusCode::OK }, written.json)
     }
 
     async fn delete(&self, verb: Verb, body: Body) -> Result<Response, ApiError> {
@@ -124,9 +125,9 @@ impl Exchange<'_> {
             );
         }
         match registry.delete(self.call, &options).await? {
-            Deleted::Marked(object) => self
-                .renderer
-                .value(if options.wants_accepted() { StatusCode::ACCEPTED } else { StatusCode::OK }, &object),
+            Deleted::Marked(json) => {
+                self.renderer.object(if options.wants_accepted() { StatusCode::ACCEPTED } else { StatusCode::OK }, json)
+            }
             Deleted::Gone { uid } => {
                 let details =
                     json!({"name": address.name, "group": GROUP, "kind": address.resource.plural, "uid": uid});

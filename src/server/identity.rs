@@ -59,6 +59,18 @@ impl Peer {
     }
 }
 
+pub(super) struct Caller {
+    pub user: Arc<User>,
+    /// The host has authorized this very request for this user, and passed it on.
+    pub is_proxied: bool,
+}
+
+impl Caller {
+    pub fn direct(user: impl Into<Arc<User>>) -> Self {
+        Self { user: user.into(), is_proxied: false }
+    }
+}
+
 pub(super) struct Identity {
     /// `None` without a host.
     published: Option<Mirror<AuthenticationConfig>>,
@@ -91,7 +103,7 @@ impl Identity {
         peer: &Peer,
         headers: &HeaderMap,
         reviews: Option<&Reviews>,
-    ) -> Result<Arc<User>, ApiError> {
+    ) -> Result<Caller, ApiError> {
         let published = match &self.published {
             Some(mirror) => mirror.current().await.map_err(ApiError::unavailable)?.values().next().cloned(),
             None => None,
@@ -99,8 +111,11 @@ impl Identity {
         let checked = self.check(peer, published.as_ref().unwrap_or(&self.nothing_published));
         let claimed = named_in_headers(&checked.published.front_proxy, headers);
         let claims_a_user = claimed.is_some();
-        if let Some(user) = claimed.filter(|_| checked.is_proxy).map(Arc::new).or_else(|| checked.user.clone()) {
-            return Ok(user);
+        if let Some(user) = claimed.filter(|_| checked.is_proxy) {
+            return Ok(Caller { user: Arc::new(user), is_proxied: true });
+        }
+        if let Some(user) = &checked.user {
+            return Ok(Caller::direct(user.clone()));
         }
         let scheme_and_token =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
@@ -111,9 +126,13 @@ impl Identity {
                 // Not a 401, on which a client would throw a good token away.
                 let away =
                     |error| ApiError::unavailable(format!("the token could not be reviewed: {error}")).retry_after(1);
-                reviews.authenticate(token).await.map_err(away)?.ok_or_else(ApiError::unauthorized)
+                Box::pin(reviews.authenticate(token))
+                    .await
+                    .map_err(away)?
+                    .map(Caller::direct)
+                    .ok_or_else(ApiError::unauthorized)
             }
-            (None, _) if peer.chain.is_empty() && !claims_a_user => Ok(Arc::new(User::anonymous())),
+            (None, _) if peer.chain.is_empty() && !claims_a_user => Ok(Caller::direct(User::anonymous())),
             _ => Err(ApiError::unauthorized()),
         }
     }

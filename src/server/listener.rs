@@ -1,21 +1,22 @@
-//! Accepts connections, and hands each request the certificate of its connection.
+//! Accepts connections, and hands each request to the filters with the certificate of its connection.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
-use tower::Service;
 
 use super::identity::Peer;
 use super::stall::Watchdog;
-use super::{Server, routes, tls};
+use super::{Server, filters, routes, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(32);
@@ -75,10 +76,15 @@ async fn connection(
         // Probes hang up early all the time, so this is no warning.
         failed => return tracing::debug!(%address, error = ?failed.map(Result::err), "TLS handshake failed"),
     };
-    let peer = Arc::new(Peer::new(address, stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec()));
-    let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
-        request.extensions_mut().insert(peer.clone());
-        router.clone().call(request)
+    let peer = Peer::new(address, stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec());
+    let shared = Arc::new((server.clone(), router, peer));
+    let service = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        let shared = shared.clone();
+        // Boxed at once, since hyper and the runtime each move it several times.
+        Box::pin(async move {
+            let (server, router, peer) = &*shared;
+            Ok::<_, Infallible>(filters::run(server, router, peer, request.map(Body::new)).await)
+        })
     });
     let watchdog = Watchdog(server.request_timeout);
     let mut builder = auto::Builder::new(watchdog);

@@ -12,7 +12,7 @@ use super::negotiation::{self, Answer, Shape};
 use super::reply::{JSON, YAML, reply};
 use crate::api::columns::Column;
 use crate::api::{Subresource, scale};
-use crate::meta::{API_VERSION, ApiError, Object, time};
+use crate::meta::{API_VERSION, ApiError, Object, raw, time};
 use crate::registry::{Address, Listing, Query};
 
 pub(super) const CHUNK_BYTES: usize = 128 << 10;
@@ -54,20 +54,13 @@ impl Renderer {
         Ok(Self { shape, is_yaml, is_pretty, include, kind: address.resource.kind, columns })
     }
 
-    pub fn object(&self, code: StatusCode, json: Bytes, metadata: &[u8]) -> Result<Response, ApiError> {
+    pub fn object(&self, code: StatusCode, json: Bytes) -> Result<Response, ApiError> {
         if self.shape == Shape::Full {
             return self.document(code, json);
         }
         let mut shaped = Vec::new();
-        self.write_object(&mut shaped, &json, metadata, true);
+        self.write_object(&mut shaped, &json, raw::at(&json, &["metadata"]).unwrap_or("{}").as_bytes(), true);
         self.document(code, shaped.into())
-    }
-
-    pub fn value(&self, code: StatusCode, object: &Value) -> Result<Response, ApiError> {
-        let mut json = Vec::with_capacity(4096);
-        write_json(&mut json, object);
-        let metadata = if self.shape == Shape::Full { String::new() } else { object["metadata"].to_string() };
-        self.object(code, json.into(), metadata.as_bytes())
     }
 
     /// Finished JSON, which no shape applies to.

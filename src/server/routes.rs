@@ -1,17 +1,17 @@
-//! Every path that the server answers.
+//! Every path that the server answers, other than those of the resources.
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
-use axum::routing::{any, get};
-use axum::{Router, middleware};
+use axum::routing::get;
 use http::StatusCode;
 use serde_json::json;
 
 use super::reply::{JSON, reply};
 use super::request::API_ROOT;
-use super::{Server, discovery, filters, handlers, health, namespaces, openapi};
+use super::{Server, discovery, health, namespaces, openapi};
 use crate::api::Resource;
 use crate::meta::{ApiError, GROUP};
 use crate::metrics;
@@ -21,7 +21,6 @@ const KUBERNETES_MINOR: &str = "34";
 
 pub(super) fn router(server: Arc<Server>) -> Router {
     let mut router = Router::new()
-        .route(&format!("{API_ROOT}/{{*resource}}"), any(handlers::handle))
         .route("/openapi/v2", get(openapi::serve_v2))
         .route("/openapi/v3", get(openapi::serve_index))
         .route(&format!("/openapi/v3{API_ROOT}"), get(openapi::serve_v3))
@@ -47,7 +46,6 @@ pub(super) fn router(server: Arc<Server>) -> Router {
     router
         .fallback(async || ApiError::no_such_path())
         .method_not_allowed_fallback(async || ApiError::method_not_allowed())
-        .layer(middleware::from_fn_with_state(server.clone(), filters::run))
         .with_state(server)
 }
 

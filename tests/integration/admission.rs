@@ -25,6 +25,25 @@ fn paths(webhook: &Webhook) -> Vec<String> {
 }
 
 #[test]
+fn a_webhook_sees_the_managers_and_cannot_leave_them_malformed() {
+    let (admin, namespace) = (&Cluster::shared().host.admin, Cluster::shared().host.namespace("managed"));
+    let webhook = Webhook::start(|_, request| {
+        let field = request["object"]["metadata"]["labels"]["spoil"].as_str().unwrap_or("manager");
+        let path = format!("/metadata/managedFields/0/{field}");
+        Webhook::patch(json!([{"op": "replace", "path": path, "value": "hook"}]))
+    });
+    install("mutating", namespace, vec![webhook.entry("managers", namespace)]);
+    let created = admin.create(&at(namespace, "machines"), &machine("m"));
+    assert_eq!(created["metadata"]["managedFields"][0]["manager"], "hook");
+
+    let reply = admin.patch(&path(&created), json!({"metadata": {"labels": {"spoil": "operation"}}}));
+    assert!(reply.warnings().contains("an admission webhook left it malformed"), "{reply:?}");
+    let (_, request) = webhook.take_calls().pop().unwrap();
+    assert_eq!(request["oldObject"], created);
+    assert_eq!(reply.ok()["metadata"]["managedFields"], request["object"]["metadata"]["managedFields"]);
+}
+
+#[test]
 fn mutations_are_defaulted_and_validated_and_earlier_webhooks_are_called_again() {
     let host = &Cluster::shared().host;
     let (namespace, machines) = (host.namespace("mutated"), at("mutated", "machines"));

@@ -1,5 +1,7 @@
 //! Who a caller is taken to be, and what they may do.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -12,6 +14,27 @@ fn claiming(client: &Client, user: &str, group: &str) -> Client {
 
 fn machine_rule(verbs: &[&str]) -> Value {
     json!({"apiGroups": ["cluster.k8s.io"], "resources": ["machines"], "verbs": verbs})
+}
+
+/// Also gives its audit log.
+fn host_that_logs_reviews(folder: &Path) -> (Host, PathBuf) {
+    let (policy, log) = (folder.join("policy.json"), folder.join("audit.jsonl"));
+    let reviews = json!({"level": "Request", "omitStages": ["RequestReceived"], "resources": [{"group": "authorization.k8s.io"}]});
+    std::fs::write(&policy, json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [reviews]}).to_string())
+        .unwrap();
+    (
+        Host::start(&[
+            &format!("--audit-policy-file={}", policy.display()),
+            &format!("--audit-log-path={}", log.display()),
+        ]),
+        log,
+    )
+}
+
+fn reviews_of(user: &str, log: &Path) -> Vec<Value> {
+    let events = std::fs::read_to_string(log).unwrap();
+    let events = events.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    events.map(|event| event["requestObject"]["spec"].clone()).filter(|review| review["user"] == user).collect()
 }
 
 #[test]
@@ -74,14 +97,7 @@ fn the_hosts_rbac_governs_certificates_and_tokens_on_both_routes() {
 #[test]
 fn an_access_review_carries_the_users_groups_and_extras() {
     let folder = tempfile::tempdir().unwrap();
-    let (policy, log) = (folder.path().join("policy.json"), folder.path().join("audit.jsonl"));
-    let reviews = json!({"level": "Request", "resources": [{"group": "authorization.k8s.io"}]});
-    std::fs::write(&policy, json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [reviews]}).to_string())
-        .unwrap();
-    let mut host = Host::start(&[
-        &format!("--audit-policy-file={}", policy.display()),
-        &format!("--audit-log-path={}", log.display()),
-    ]);
+    let (mut host, log) = host_that_logs_reviews(folder.path());
     let server = Server::hosted(&host, &[]);
     let proxy = Client::new(server.port, host.ca.pem(), Some(&host.proxy_ca.issue("front-proxy", None)));
     let caller = claiming(&proxy, "zoë", "a, b")
@@ -91,24 +107,50 @@ fn an_access_review_carries_the_users_groups_and_extras() {
         .header("x-remote-uid", "not-to-be-trusted")
         .get(&at("default", "machines/m"))
         .refused(403, r#"User "zoë" cannot get"#);
-    let mut review = Value::Null;
-    eventually("the host has logged the review", || {
-        let events = std::fs::read_to_string(&log).unwrap();
-        review = events
-            .lines()
-            .find(|line| line.contains("zoë"))
-            .and_then(|line| serde_json::from_str(line).ok())
-            .unwrap_or_default();
-        !review.is_null()
-    });
+    eventually("the host has logged the review", || !reviews_of("zoë", &log).is_empty());
     let attributes = json!({"verb": "get", "group": "cluster.k8s.io", "version": "v1alpha1", "resource": "machines", "namespace": "default", "name": "m"});
     assert_eq!(
-        review["requestObject"]["spec"],
+        reviews_of("zoë", &log)[0],
         json!({"user": "zoë", "groups": ["a, b", "system:authenticated"], "extra": {"example.com/role": ["one", "two"]}, "resourceAttributes": attributes})
     );
 
     host.process.kill();
     claiming(&proxy, "someone-new", "a").get(&at("default", "machines")).refused(500, "the access review failed");
+}
+
+#[test]
+fn a_busy_caller_shares_one_review_only_where_no_denial_by_name_is_lost() {
+    const REQUESTS: usize = 100;
+    let folder = tempfile::tempdir().unwrap();
+    let (host, log) = host_that_logs_reviews(folder.path());
+    let server = Server::hosted(&host, &[]);
+    let proxy = Client::new(server.port, host.ca.pem(), Some(&host.proxy_ca.issue("front-proxy", None)));
+    let only_one = with(&machine_rule(&["get", "patch"]), json!({"resourceNames": ["m0"]}));
+    for (user, rule, is_proxied, method, allowed, is_shared) in [
+        ("lister", machine_rule(&["get", "list"]), false, "GET", REQUESTS, true),
+        ("getter", machine_rule(&["get"]), false, "GET", REQUESTS, false),
+        ("only-lister", machine_rule(&["list"]), false, "GET", 0, false),
+        ("direct-writer", machine_rule(&["delete", "list"]), false, "DELETE", REQUESTS, false),
+        ("proxied-writer", machine_rule(&["delete"]), true, "DELETE", REQUESTS, true),
+        ("narrow", only_one, true, "GET", 1, false),
+    ] {
+        host.grant(Some("default"), ("User", user), rule);
+        let caller = if is_proxied { claiming(&proxy, user, "g") } else { host.client(server.port, user, None) };
+        let code = |namespace, number| {
+            let path = at(namespace, &format!("machines/m{number}"));
+            if method == "GET" { caller.get(&path).code } else { caller.delete(&path).code }
+        };
+        let codes: Vec<_> = (0..REQUESTS).rev().map(|number| code("default", number)).collect();
+        assert_eq!(codes, [vec![403; REQUESTS - allowed], vec![404; allowed]].concat(), "{user}");
+        assert_eq!(code("elsewhere", 0), 403);
+        let mut reviews = Vec::new();
+        eventually("the host has logged the last review", || {
+            reviews = reviews_of(user, &log);
+            reviews.iter().any(|review| review["resourceAttributes"]["namespace"] == "elsewhere")
+        });
+        let by_name = reviews.iter().filter(|review| review["resourceAttributes"]["name"].is_string()).count();
+        assert_eq!(by_name <= REQUESTS, is_shared, "{user}: {by_name}");
+    }
 }
 
 #[test]

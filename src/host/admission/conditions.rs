@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::authorizer;
+use crate::meta::items;
 use crate::schema::cel::{self, Bindings, Budget, Expression};
 
 const VARIABLES: [&str; 7] = ["object", "oldObject", "request", "namespaceObject", "authorizer", "params", "variables"];
@@ -45,10 +46,6 @@ impl Compiled {
     fn expression(&self) -> Result<&Expression, cel::Error> {
         self.expression.as_ref().map_err(|why| cel::Error::Failed(format!("compilation failed: {why}")))
     }
-}
-
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 pub(super) fn text(value: &Value) -> String {

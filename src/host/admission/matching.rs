@@ -63,7 +63,7 @@ impl Criteria {
         self.rules.as_ref().is_none_or(|rules| rules.iter().any(applies))
             && !self.excluded.iter().any(applies)
             && (!address.resource.namespaced || self.namespaces.matches(|key| request.namespace.as_ref()?.label(key)))
-            && objects.any(|object| self.objects.matches(|key| object.label(key)))
+            && objects.any(|object| self.objects.matches(|key| object.value.label(key)))
     }
 }
 

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::conditions::{items, text};
+use super::conditions::text;
 use super::matching::selector;
 use crate::host::{Host, escaped};
+use crate::meta::items;
 
 #[derive(Clone)]
 struct Location {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::conditions::{Compiled, Conditions, items, text};
+use super::conditions::{Compiled, Conditions, text};
 use super::{Criteria, Objects, Request, authorizer};
-use crate::meta::{ApiError, Object};
+use crate::meta::{ApiError, Object, items};
 use crate::schema::cel::{self, Bindings, Budget};
 
 const KIND: &str = "validation.policy";

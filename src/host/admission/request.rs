@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::HostAdmission;
 use crate::meta::{ApiError, GROUP, VERSION};
+use crate::patch::Managed;
 use crate::registry::{Attributes, Operation};
 use crate::schema::cel::{self, Bindings};
 
@@ -69,8 +70,8 @@ impl Request<'_> {
     pub fn bindings(&self) -> Bindings<'static> {
         let optional = |value: Option<&Value>| value.map_or(cel::Value::Null, cel::from_json);
         Bindings::default()
-            .with("object", optional(self.attributes.object))
-            .with("oldObject", optional(self.attributes.old))
+            .with("object", optional(self.attributes.object.map(Managed::whole).as_ref()))
+            .with("oldObject", optional(self.attributes.old.map(Managed::whole).as_ref()))
             .with("request", cel::from_json(&self.describe()))
             .with("namespaceObject", optional(self.namespace.as_deref()))
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use base64::Engine;
 use serde_json::{Value, json};
 
-use super::conditions::{Conditions, items, text};
+use super::conditions::{Conditions, text};
 use super::endpoint::Endpoint;
 use super::{Criteria, Objects, Request, authorizer};
-use crate::meta::{ApiError, body};
+use crate::meta::{ApiError, body, items};
 use crate::patch::JsonPatch;
+use crate::patch::Managed;
 use crate::registry::Attributes;
 
 const MUTATING: &str = "mutation.webhook";
@@ -66,13 +67,15 @@ pub(super) async fn mutate(
             let object = mutated.as_ref().or(request.attributes.object);
             let request = Request { attributes: Attributes { object, ..request.attributes }, ..request.clone() };
             let Some(response) = webhook.consult(&request, MUTATING).await? else { continue };
-            if let Some(patched) = webhook.patched(object, &response)?.filter(|patched| Some(patched) != object) {
-                (mutated, changes) = (Some(patched), changes + 1);
+            let whole = object.map(Managed::whole);
+            if let Some(patched) = webhook.patched(whole.as_ref(), &response)?.filter(|new| Some(new) != whole.as_ref())
+            {
+                (mutated, changes) = (Some(Managed::untracked(patched)), changes + 1);
             }
             *seen = Some(changes);
         }
     }
-    Ok(mutated)
+    Ok(mutated.map(|mutated| mutated.value))
 }
 
 /// Calls the webhooks all at once.
@@ -138,8 +141,11 @@ impl Webhook {
         let version =
             self.review_version.as_ref().ok_or("it accepts no known AdmissionReview version (v1, v1beta1)")?;
         let (uid, mut described) = (uuid::Uuid::new_v4().to_string(), request.describe());
-        (described["uid"], described["object"], described["oldObject"]) =
-            (json!(uid), json!(request.attributes.object), json!(request.attributes.old));
+        (described["uid"], described["object"], described["oldObject"]) = (
+            json!(uid),
+            request.attributes.object.map(Managed::whole).into(),
+            request.attributes.old.map(Managed::whole).into(),
+        );
         let review = json!({"apiVersion": version, "kind": "AdmissionReview", "request": described});
         let mut answer = self.endpoint.post(&request.admission.host, &review, self.timeout).await?;
         let response = answer.get_mut("response").filter(|response| response.is_object()).map(Value::take);

@@ -170,7 +170,7 @@ impl<'a> Walk<'a> {
 
     fn select(&mut self, select: &'a SelectExpr, times: u64) -> Result<Shape<'a>, String> {
         let Some(schema) = self.visit(&select.operand, times)?.schema else { return Ok(Shape::UNKNOWN) };
-        let (schema, name) = (schema.reference.as_deref().unwrap_or(schema), &select.field);
+        let (schema, name) = (schema.as_reference(), &select.field);
         match schema.field(name).or_else(|| schema.field(&value::unescape(name))) {
             None if schema.kind != Type::Any && !schema.preserve_unknown => Err(format!(
                 "undefined field {name:?}{}",

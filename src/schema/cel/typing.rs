@@ -6,7 +6,7 @@ use crate::schema::{Schema, Type};
 
 pub(super) fn of_schema(schema: &Schema) -> Type {
     let becomes_time = ["date-time", "duration"].contains(&schema.constraints.format.as_str());
-    if becomes_time || schema.reference.is_some() || schema.kind == Type::IntOrString { Type::Any } else { schema.kind }
+    if becomes_time || schema.takes_reference() || schema.kind == Type::IntOrString { Type::Any } else { schema.kind }
 }
 
 pub(super) fn of_literal(literal: &LiteralValue) -> Type {

@@ -6,6 +6,8 @@
 use prost::Message;
 use serde_json::Value;
 
+use crate::meta::items;
+
 /// The second is what clients have always sent, though it is no valid media type.
 pub(super) const MEDIA_TYPES: [&str; 2] = [
     "application/com.github.proto-openapi.spec.v2.v1.0+protobuf",
@@ -108,7 +110,7 @@ fn schema(source: &Value) -> Schema {
         reference: text(&source["$ref"]),
         format: text(&source["format"]),
         description: text(&source["description"]),
-        required: source["required"].as_array().into_iter().flatten().map(text).collect(),
+        required: items(&source["required"]).map(text).collect(),
         additional_properties: inner("additionalProperties"),
         kind: source.get("type").map(|name| Kind { name: text(name) }),
         items: inner("items"),
