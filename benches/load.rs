@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use crate::rig::*;
 
 pub const MACHINES: &str = "/apis/cluster.k8s.io/v1alpha1/namespaces/default/machines";
+pub const FLEET: usize = 10_000;
 pub const CLIENTS: usize = 16;
+pub const WATCHERS: usize = 200;
+pub const ENDLESS: std::ops::Range<usize> = 0..1 << 30;
 /// A workload that does not have to touch every Machine stops after this long.
 pub const SPAN: Duration = Duration::from_secs(4);
 /// Each Machine has it once.

@@ -14,14 +14,15 @@ mod scenarios {
     pub mod controllers;
     pub mod endurance;
     pub mod growth;
+    pub mod overheads;
 }
 
-use scenarios::{compare, controllers, endurance, growth};
+use scenarios::{compare, controllers, endurance, growth, overheads};
 
 /// The soak takes half an hour, and runs only when it is named.
 const SCENARIOS: [(&str, fn()); 6] = [
     ("compare", compare::with_crds),
-    ("providers", compare::provider_config),
+    ("overheads", overheads::run),
     ("growth", growth::run),
     ("controllers", controllers::run),
     ("failover", endurance::failover),

@@ -16,14 +16,14 @@ pub fn run() {
         // A stride that is prime to the sizes spreads requests over the whole fleet.
         let any = move |number: usize| number * 7919 % grown;
         let micros = [
-            rate(&clients, 0..1 << 30, span, move |number| Request::get(format_args!("/m{}", any(number)), 1)),
-            rate(&clients, 0..1 << 30, span, move |number| Request::status(any(number), grown * 100 + number)),
-            rate(&clients, 0..1 << 30, span, move |number| {
+            rate(&clients, ENDLESS, span, move |number| Request::get(format_args!("/m{}", any(number)), 1)),
+            rate(&clients, ENDLESS, span, move |number| Request::status(any(number), grown * 100 + number)),
+            rate(&clients, ENDLESS, span, move |number| {
                 Request::get(format_args!("?labelSelector=shard=s{}", any(number) / 100), 100)
             }),
         ]
         .map(|rate| format!("{:.0}", 1e6 / rate));
-        let full = 1e3 / rate(&clients[..1], 0..1 << 30, span, move |_| Request::get("", grown));
+        let full = 1e3 / rate(&clients[..1], ENDLESS, span, move |_| Request::get("", grown));
         println!("| {grown} | {} | {full:.0} | {:.0} |", micros.join(" | "), server.process.memory("VmRSS"));
         if grown == 10_000 {
             at_ten_thousand(host, server, &clients);
