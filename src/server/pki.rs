@@ -41,7 +41,7 @@ pub(super) struct Authority {
 
 impl Authority {
     pub fn new(common_name: &str, not_after: Timestamp) -> Outcome<Self> {
-        let (params, key) = (authority_params(common_name, not_after)?, KeyPair::generate()?);
+        let (params, key) = (authority_params(common_name, not_after)?, new_key()?);
         Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
     }
 
@@ -57,11 +57,16 @@ impl Authority {
 
     /// A certificate and its key.
     pub fn issue(&self, subject: Subject, purposes: &[ExtendedKeyUsagePurpose]) -> Outcome<(String, String)> {
-        let (mut params, key) = (subject.params()?, KeyPair::generate()?);
+        let (mut params, key) = (subject.params()?, new_key()?);
         params.extended_key_usages = purposes.into();
         params.use_authority_key_identifier_extension = true;
         Ok((params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()))
     }
+}
+
+/// Not rcgen's default, P-384, which makes each handshake several times dearer.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn authority_params(common_name: &str, not_after: Timestamp) -> Outcome<CertificateParams> {

@@ -26,7 +26,7 @@ fn params(name: &str) -> CertificateParams {
 
 impl Authority {
     pub fn new(name: &str) -> Self {
-        let (key, mut params) = (KeyPair::generate().unwrap(), params(name));
+        let (key, mut params) = (new_key().unwrap(), params(name));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let own = Identity { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() };
         Self { issuer: Issuer::new(params, key), own }
@@ -38,7 +38,7 @@ impl Authority {
 
     /// Good for a client called `name`, and for a server of that name or on loopback.
     pub fn issue(&self, name: &str, group: Option<&str>) -> Identity {
-        let (key, mut params) = (KeyPair::generate().unwrap(), params(name));
+        let (key, mut params) = (new_key().unwrap(), params(name));
         group.into_iter().for_each(|group| params.distinguished_name.push(DnType::OrganizationName, group));
         params.is_ca = IsCa::ExplicitNoCa;
         Identity { certificate: params.signed_by(&key, &self.issuer).unwrap().pem(), key: key.serialize_pem() }
@@ -58,4 +58,9 @@ impl Identity {
 
 pub fn base64(text: &str) -> String {
     base64::Engine::encode(&base64::engine::general_purpose::STANDARD, text)
+}
+
+/// The host checks a client's certificate at each request, which takes longer than the rest of it with rcgen's P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
