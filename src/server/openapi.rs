@@ -1,4 +1,6 @@
-//! The OpenAPI documents, generated from the types and the table of resources. `openapi/` holds copies.
+//! The OpenAPI documents, generated from the types and the table of resources.
+//!
+//! What is served are the copies in `openapi/`, which a test keeps true. Generating them takes 4 MiB.
 
 mod operations;
 mod protobuf;
@@ -23,9 +25,9 @@ use crate::meta::{ApiError, VERSION};
 
 const KINDS: &str = "x-kubernetes-group-version-kind";
 
-static V2: LazyLock<Served> = LazyLock::new(|| Served::new(&document(Version::V2)));
+static V2: LazyLock<Served> = LazyLock::new(|| Served::new(include_bytes!("../../openapi/v2.json")));
+static V3: LazyLock<Served> = LazyLock::new(|| Served::new(include_bytes!("../../openapi/v3.json")));
 static V2_PROTOBUF: LazyLock<Bytes> = LazyLock::new(|| protobuf::encode(&document(Version::V2)).into());
-static V3: LazyLock<Served> = LazyLock::new(|| Served::new(&document(Version::V3)));
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Version {
@@ -77,14 +79,13 @@ fn list_schema(resource: &Resource, item: &str, list_meta: &str) -> Value {
 }
 
 struct Served {
-    json: Bytes,
+    json: &'static [u8],
     hash: String,
 }
 
 impl Served {
-    fn new(document: &Value) -> Self {
-        let json = Bytes::from(document.to_string());
-        let hash = digest::digest(&digest::SHA256, &json).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+    fn new(json: &'static [u8]) -> Self {
+        let hash = digest::digest(&digest::SHA256, json).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
         Self { json, hash }
     }
 
@@ -95,7 +96,7 @@ impl Served {
         let tag = HeaderValue::try_from(format!("\"{}\"", self.hash)).map_err(ApiError::internal)?;
         let mut response = match headers.get(header::IF_NONE_MATCH) {
             Some(known) if *known == tag => StatusCode::NOT_MODIFIED.into_response(),
-            _ => reply(StatusCode::OK, JSON, self.json.clone()),
+            _ => reply(StatusCode::OK, JSON, self.json),
         };
         response.headers_mut().insert(header::ETAG, tag);
         Ok(response)

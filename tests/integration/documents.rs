@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::rig::*;
 
 #[test]
-fn the_openapi_folder_holds_what_is_served() {
+fn the_openapi_folder_follows_the_types_and_is_what_is_served() {
     let server = Server::standalone(&[]);
     let index = server.admin.get("/openapi/v3").ok();
     for (version, path) in
@@ -14,7 +14,12 @@ fn the_openapi_folder_holds_what_is_served() {
         let kept: Value =
             serde_json::from_slice(&std::fs::read(repository(&format!("openapi/{version}.json"))).unwrap()).unwrap();
         let served = server.admin.get(path);
-        assert!(served.ok() == kept, "run: cargo run -- --print-openapi {version} > openapi/{version}.json");
+        let generated = Server::run(server.folder(), &["--print-openapi", version]).unwrap();
+        assert!(served.ok() == kept);
+        assert!(
+            serde_json::from_str::<Value>(&generated).unwrap() == kept,
+            "run: cargo run -- --print-openapi {version} > openapi/{version}.json"
+        );
         assert!(!served.text.contains("strategic-merge-patch"));
         assert_eq!(server.admin.header("if-none-match", served.headers["etag"].to_str().unwrap()).get(path).code, 304);
     }

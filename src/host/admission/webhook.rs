@@ -9,8 +9,7 @@ use super::conditions::{Conditions, text};
 use super::endpoint::Endpoint;
 use super::{Criteria, Objects, Request, authorizer};
 use crate::meta::{ApiError, body, items};
-use crate::patch::JsonPatch;
-use crate::patch::Managed;
+use crate::patch::{JsonPatch, Managed};
 use crate::registry::Attributes;
 
 const MUTATING: &str = "mutation.webhook";
