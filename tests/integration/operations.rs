@@ -80,6 +80,24 @@ fn on_sigterm_it_is_unready_serves_on_and_then_ends_watches_cleanly() {
 }
 
 #[test]
+fn a_watch_is_served_through_its_grace_period_and_then_ends() {
+    let (etcd, machines) = (crate::process::etcd::EtcdServer::start(), at("a", "machines"));
+    let [mut hasty, patient] = ["2s", "1000d"].map(|grace| {
+        Server::standalone(&["--etcd-servers", &etcd.url, "--shutdown-watch-termination-grace-period", grace])
+    });
+    let (mut served, late) = (patient.admin.watch(&machines, ""), patient.new_admin());
+    patient.process.signal("TERM");
+    eventually("a new request is refused", || late.get(API).code == 503);
+    hasty.admin.create(&machines, &machine("m"));
+    assert_eq!(served.summary(1), ["ADDED m"]);
+
+    let watches: Vec<_> = (0..20).map(|_| hasty.admin.watch(&machines, "")).collect();
+    hasty.process.signal("TERM");
+    watches.into_iter().for_each(|mut watch| assert_eq!(watch.summary(2), ["ADDED m"]));
+    assert!(hasty.process.child.wait().unwrap().success() && !hasty.process.log().contains("did not drain"));
+}
+
+#[test]
 fn one_user_cannot_take_every_place_in_flight() {
     let (host, machines) = (&Cluster::shared().host, at("default", "machines"));
     let server =

@@ -1,5 +1,6 @@
 //! `kubectl capi`, run by kubectl.
 
+mod doctor;
 mod fleet;
 mod manifests;
 mod moving;

@@ -260,6 +260,28 @@ mod tests {
     }
 
     #[test]
+    fn the_random_policy_ignores_age_and_order_and_chooses_alike_each_time() {
+        let with_uid = |(name, age, uid)| machine(name, age, "True", json!({"metadata": {"uid": uid}}));
+        let mut machines = [("old", 900, "2"), ("middle", 500, "1"), ("new", 100, "3")].map(with_uid);
+        for _ in 0..machines.len() {
+            machines.rotate_left(1);
+            let plan = Plan::new(&set(json!({"replicas": 2, "deletePolicy": "Random"})), &machines, &HEALTH);
+            assert_eq!(plan.surplus.iter().map(|machine| machine.name()).collect::<Vec<_>>(), ["middle"]);
+        }
+    }
+
+    #[test]
+    fn a_machine_that_never_starts_is_replaced_after_the_startup_timeout() {
+        let replaced = |age, health: &Health| {
+            let starting = machine("a", age, "False", json!({"status": {"phase": "Provisioned"}}));
+            Plan::new(&set(json!({"replicas": 1})), &[starting], health).unhealthy.pop().map(|(_, why)| why)
+        };
+        assert_eq!(replaced(900, &HEALTH), None);
+        assert_eq!(replaced(1200, &HEALTH).as_deref(), Some("did not become ready within 20m"));
+        assert_eq!(replaced(9000, &Health { startup_timeout: Duration::ZERO, ..HEALTH }), None);
+    }
+
+    #[test]
     fn a_machine_that_nobody_links_is_never_replaced() {
         let foreign =
             json!({"metadata": {"annotations": null}, "status": {"phase": "Provisioning", "conditions": null}});

@@ -90,7 +90,11 @@ fn join_and_leave(folder: &Path) {
             .is_empty()
     );
 
-    let second = path(&admin.create(&machines, &machine_of("second", settings("host.pub"))));
+    // With RSA on both sides, and the user's key in PEM, as a cloud hands it out.
+    let secret = json!({"metadata": {"name": "rsa"}, "stringData": {"ssh-privatekey": read("user-rsa")}});
+    admin.create("/api/v1/namespaces/default/secrets", &secret);
+    let by_rsa = with(&settings("host-rsa.pub"), json!({"value": {"secretName": "rsa"}}));
+    let second = path(&admin.create(&machines, &machine_of("second", by_rsa)));
     admin.until(&second, says("no host is free: 127.0.0.1:2222 is taken"));
     let (pods, container) = (
         "/api/v1/namespaces/default/pods",

@@ -1,6 +1,6 @@
-//! `tree`, `rollout`, `upgrade` and `doctor`.
+//! `tree`, `rollout` and `upgrade`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::rig::*;
 
@@ -79,50 +79,4 @@ fn an_upgrade_takes_the_control_plane_first_and_the_tree_says_what_is_stuck() {
             .lines()
             .any(|line| line.starts_with("├─Machine/failed") && line.ends_with(r"no \u{1b}[2Jroom"))
     );
-}
-
-#[test]
-fn the_doctor_names_each_cause() {
-    let host = Host::start(&[]);
-    let (admin, shell) = (&host.admin, host.kubectl("default"));
-    let finds = |check: &str, words: &str| {
-        eventually(words, || {
-            let checks = shell.capi_json("doctor")["checks"].take();
-            let is_it = |own: &Value| {
-                own["check"] == check && own["result"] == "failed" && own["message"].as_str().unwrap().contains(words)
-            };
-            checks.as_array().unwrap().iter().any(is_it)
-        });
-        shell.capi("doctor").unwrap_err();
-    };
-    finds("storage", "there is no default StorageClass");
-    let class = json!({"metadata": {"name": "gp2"}, "provisioner": "kubernetes.io/aws-ebs"});
-    admin.create(
-        "/apis/storage.k8s.io/v1/storageclasses",
-        &with(&class, annotated("storageclass.kubernetes.io/is-default-class", "true")),
-    );
-    finds("storage", "needs the EBS CSI driver");
-    admin.create("/apis/storage.k8s.io/v1/csidrivers", &json!({"metadata": {"name": "ebs.csi.aws.com"}}));
-    shell.capi("doctor").unwrap();
-    let crd = path(&admin.create(CRDS, &open_crd("Machine")));
-    finds("CRDs", "machines.cluster.k8s.io would clash");
-    admin.delete(&crd).ok();
-    admin.until_gone(API_SERVICE);
-
-    let server = Server::hosted(&host, &[]);
-    host.register(&server);
-    let [certificate, key] =
-        ["crt", "key"].map(|file| server.folder().join("serving").with_extension(file).display().to_string());
-    host.kubectl(SYSTEM).run(&format!("create secret tls cluster-apiserver-serving --cert={certificate} --key={key}"));
-    assert!(shell.capi("doctor").unwrap().contains("valid for cluster-apiserver.cluster-api-system.svc"));
-    admin.patch(API_SERVICE, json!({"spec": {"caBundle": base64(Authority::new("other").pem())}})).ok();
-    finds("certificate", "is not valid for cluster-apiserver.cluster-api-system.svc");
-    finds("request", "does not go with the APIService's caBundle");
-    admin.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/cluster-apiserver").ok();
-    finds("RBAC", "may not: create tokenreviews");
-    let port = crate::process::free_port();
-    admin.create(NODES, &json!({"metadata": {"name": "n"}, "spec": {"providerID": "gce://project/zone/n"}}));
-    admin.patch(API_SERVICE, json!({"spec": {"service": {"port": port}}})).ok();
-    finds("APIService", &format!("unavailable at localhost:{port}"));
-    finds("APIService", &format!("--allow tcp:{port}"));
 }

@@ -102,7 +102,31 @@ fn given_definitions_count_for_lint_and_explain() {
         json!({"type": "string"})
     );
     assert!(shell.capi("explain gce-machine.zon").unwrap_err().contains("did you mean \"zone\"?"));
-    assert!(shell.capi("completion bash").unwrap().contains("rollout"));
+}
+
+#[test]
+fn every_shell_gets_completions() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let script = offline().capi(&format!("completion {shell}")).unwrap();
+        assert!(["kubectl-capi", "rollout", "to-kubeconfig"].iter().all(|word| script.contains(word)), "{shell}");
+    }
+}
+
+#[test]
+fn colour_is_only_for_a_terminal_that_wants_it() {
+    let shell = offline();
+    shell.write("m.json", machine("Not a name"));
+    let on_terminal = |setting: &str| {
+        let line = format!("{setting} kubectl capi lint m.json");
+        let output = shell.command("script").args(["-qc", &line, "/dev/null"]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert!(on_terminal("TERM=xterm").contains("\x1b[31m"));
+    for plain in
+        [on_terminal("TERM=xterm NO_COLOR=1"), on_terminal("TERM=dumb"), shell.capi("lint m.json").unwrap_err()]
+    {
+        assert!(plain.contains("metadata.name") && !plain.contains('\x1b'), "{plain}");
+    }
 }
 
 #[test]
