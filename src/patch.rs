@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::meta::ApiError;
 use crate::schema::Schema;
 pub(crate) use json::JsonPatch;
-pub(crate) use managed::{Encoded, Managed};
+pub(crate) use managed::{Encoded, Managed, Status};
 
 /// A patch other than an apply.
 #[derive(Clone, Debug)]

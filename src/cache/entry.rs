@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::api::{Resource, Slot};
 use crate::meta::{ApiError, raw};
-use crate::patch::Managed;
+use crate::patch::{Managed, Status};
 use crate::storage::{Record, Revision};
 
 const RENDITIONS: usize = 3;
@@ -154,9 +154,10 @@ impl Entry {
         serde_json::from_slice(&self.json).map_err(|error| self.unreadable(&error.to_string()))
     }
 
-    pub fn managed(&self) -> Result<Managed, ApiError> {
+    pub fn managed(&self, status: Status) -> Result<Managed, ApiError> {
         self.intact()?;
-        Managed::parse(&self.json, self.managed_fields.clone()).map_err(|error| self.unreadable(&error.to_string()))
+        Managed::parse(&self.json, self.managed_fields.clone(), status)
+            .map_err(|error| self.unreadable(&error.to_string()))
     }
 
     /// The slots that hold a value, each with a number that is the same for values that are.

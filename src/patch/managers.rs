@@ -57,8 +57,8 @@ struct Entry<'a, F> {
 
 impl Managers {
     /// `None` if any entry is malformed.
-    pub fn parse(entries: &[u8]) -> Option<Self> {
-        let entries: Vec<Entry<&RawValue>> = serde_json::from_slice(entries).ok()?;
+    pub fn parse(entries: &str) -> Option<Self> {
+        let entries: Vec<Entry<&RawValue>> = serde_json::from_str(entries).ok()?;
         let decode = |entry: Entry<&RawValue>| {
             let fields =
                 entry.fields_v1.map_or_else(|| Some(SharedSet::default()), |set| SharedSet::parse(set.get()))?;
@@ -71,7 +71,7 @@ impl Managers {
     }
 
     pub fn decode(entries: &Value) -> Option<Self> {
-        if entries.is_null() { Some(Self::default()) } else { Self::parse(&serde_json::to_vec(entries).ok()?) }
+        if entries.is_null() { Some(Self::default()) } else { Self::parse(&serde_json::to_string(entries).ok()?) }
     }
 
     /// Those who own anything.

@@ -54,14 +54,14 @@ impl Writer<'_> {
         if live.is_none() || self.is_tracked(&managers) {
             self.take_changes(&mut managers, self.manager, live.map(|live| &live.value), &value);
         }
-        Managed { value, managers }
+        Managed { value, managers, sealed: live.and_then(|live| live.sealed.clone()) }
     }
 
     /// Merges `config` into `live`, and removes what this writer no longer claims.
     pub fn apply(&self, live: Option<&Managed>, config: &Value, force: bool) -> Result<Managed, ApiError> {
         let mut claimed = structured::claimed(self.schema, config, &Path::TOP).map_err(ApiError::bad_request)?;
         self.confine(&mut claimed);
-        let (Managed { mut value, mut managers }, live) =
+        let (Managed { mut value, mut managers, sealed }, live) =
             (live.cloned().unwrap_or_default(), live.map(|live| &live.value));
         if let Some(live) = live.filter(|_| managers.0.is_empty()) {
             self.take_changes(&mut managers, "before-first-apply", None, live);
@@ -90,7 +90,7 @@ impl Writer<'_> {
         if self.is_kubectl() {
             refresh_last_applied(&mut value, config);
         }
-        Ok(Managed { value, managers })
+        Ok(Managed { value, managers, sealed })
     }
 
     fn identity(&self, operation: Operation, name: &str) -> Manager {

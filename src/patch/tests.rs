@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::fieldset::FieldSet;
 use super::ownership::{Scope, Writer};
-use super::{JsonPatch, Managed, Patch, structured};
+use super::{JsonPatch, Managed, Patch, Status, structured};
 use crate::api::{Machine, Resource};
 use crate::meta::{Path, raw};
 use crate::schema::{Nulls, Schema};
@@ -108,7 +108,11 @@ proptest! {
         prop_assert_eq!(text.as_bytes(), encoded.json);
         let span = |path| raw::at(text.as_bytes(), path).map(|part| raw::span(&text, part));
         prop_assert_eq!(span(&["metadata"]).unwrap().end, encoded.metadata_end);
-        prop_assert_eq!(Managed::parse(text.as_bytes(), span(&["metadata", "managedFields"])).unwrap(), object);
+        let read = |status| Managed::parse(text.as_bytes(), span(&["metadata", "managedFields"]), status).unwrap();
+        let sealed = read(Status::Sealed);
+        prop_assert!(sealed.value.get("status").is_none() && sealed.whole() == object.whole());
+        prop_assert_eq!(sealed.encode().unwrap().json, text.as_bytes());
+        prop_assert_eq!(read(Status::Parsed), object);
     }
 
     #[test]

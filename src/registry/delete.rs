@@ -10,7 +10,7 @@ use super::write::{Attempt, encode};
 use super::{Address, Attributes, Call, DeleteOptions, ListOptions, Listing, Operation, Registry, lifecycle};
 use crate::cache::{Entry, storage_key};
 use crate::meta::{API_VERSION, ApiError, Object, time};
-use crate::patch::Managed;
+use crate::patch::{Managed, Status};
 
 pub(super) const ORPHAN: &str = "orphan";
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
@@ -64,7 +64,7 @@ impl Registry {
         let address = &call.address;
         let entry = current.ok_or_else(|| ApiError::not_found(address.subject()))?;
         // What cannot be decoded can still be deleted.
-        let old = entry.managed().unwrap_or_else(|_| {
+        let old = entry.managed(Status::Parsed).unwrap_or_else(|_| {
             let metadata = json!({"name": address.name, "namespace": address.namespace, "resourceVersion": entry.revision.to_string()});
             Managed::untracked(json!({"apiVersion": API_VERSION, "kind": address.resource.kind, "metadata": metadata}))
         });

@@ -14,7 +14,7 @@ use crate::api::{ProviderDefinition, scale};
 use crate::cache::{Entry, storage_key, with_version};
 use crate::meta::body::MAX_DEPTH;
 use crate::meta::{ApiError, Object, Subject, depth};
-use crate::patch::{Encoded, Managed};
+use crate::patch::{Encoded, Managed, Status};
 use crate::storage::{Record, Revision, Swap};
 
 /// What etcd accepts by default, less room for the key. The embedded store holds to the same.
@@ -202,7 +202,7 @@ impl Write<'_> {
     /// The object to store, admitted and valid. `None` if the write changes nothing.
     async fn prepare(&self, current: Option<&Entry>) -> Result<Option<Managed>, ApiError> {
         let (call, admission) = (self.call, self.registry.admission(self.call));
-        let old = current.map(Entry::managed).transpose()?;
+        let old = current.map(|entry| entry.managed(self.status_needed())).transpose()?;
         let (old, old_value) = (old.as_ref(), old.as_ref().map(|old| &old.value));
         match (old, self.change) {
             (Some(_), _) | (None, Change::Create(_)) => {}
@@ -224,6 +224,14 @@ impl Write<'_> {
         self.validate(&object.value, old_value).await?;
         self.admit(&object, old, async |attributes| admission.validate(attributes).await).await?;
         Ok(old.is_none_or(|old| !object.is_same_but_for_times(old)).then_some(object))
+    }
+
+    /// An apply of a manifest, as GitOps tools send it over and over, passes the status on unread.
+    fn status_needed(&self) -> Status {
+        match (self.change, self.call.address.subresource) {
+            (Change::Apply(config), None) if config.get("status").is_none() => Status::Sealed,
+            _ => Status::Parsed,
+        }
     }
 
     async fn validate(&self, object: &Value, old: Option<&Value>) -> Result<(), ApiError> {

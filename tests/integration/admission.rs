@@ -44,6 +44,24 @@ fn a_webhook_sees_the_managers_and_cannot_leave_them_malformed() {
 }
 
 #[test]
+fn a_webhook_sees_the_status_in_an_apply_and_cannot_change_it() {
+    let (admin, namespace) = (&Cluster::shared().host.admin, Cluster::shared().host.namespace("sealed"));
+    let object = path(&admin.create(&at(namespace, "machines"), &machine("m")));
+    let before = admin.patch(&format!("{object}/status"), json!({"status": {"phase": "Running"}})).ok();
+    let webhook = Webhook::start(|_, _| {
+        let add = |path, value| json!({"op": "add", "path": path, "value": value});
+        Webhook::patch(json!([add("/status", json!({"phase": "Failed"})), add("/metadata/labels", json!({"a": "b"}))]))
+    });
+    install("mutating", namespace, vec![webhook.entry("status", namespace)]);
+
+    let reply = admin.send("PATCH", &format!("{object}?fieldManager=a"), APPLY, machine("m"));
+    let (applied, (_, request)) = (reply.ok(), webhook.take_calls().pop().unwrap());
+    assert_eq!((&request["oldObject"], &request["object"]["status"]), (&before, &before["status"]));
+    assert_eq!((&applied["status"], &applied["metadata"]["labels"]), (&before["status"], &json!({"a": "b"})));
+    assert_eq!((reply.text.matches(r#""status":"#).count(), admin.get(&object).ok()), (1, applied));
+}
+
+#[test]
 fn mutations_are_defaulted_and_validated_and_earlier_webhooks_are_called_again() {
     let host = &Cluster::shared().host;
     let (namespace, machines) = (host.namespace("mutated"), at("mutated", "machines"));
