@@ -14,7 +14,7 @@ pub fn run() {
         let (cluster, port) = (Cluster::start(&[], "namespace"), crate::process::free_port());
         let controller = Controller::start(
             &cluster.host.kubeconfig("controller"),
-            &format!("--metrics-bind-address=127.0.0.1:{port}"),
+            &format!("--leader-elect=true --metrics-bind-address=127.0.0.1:{port}"),
         );
         let (admin, started) = (&cluster.host.admin, Instant::now());
         let manifest = simulated_pool("MachineDeployment", "d", json!({"replicas": count}));

@@ -6,7 +6,8 @@ use std::fs::File;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long a test waits for anything before it fails. It is generous, because no test measures speed.
@@ -28,12 +29,18 @@ pub fn program(name: &str) -> PathBuf {
 
 /// A loopback port below the range from which the system picks, so that no connection takes it meanwhile.
 pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let candidates = std::iter::repeat_with(|| {
-        10_000 + (std::process::id() % 50 * 400 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000
+    const BLOCK: usize = 2000;
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    // Holding the first port of a block keeps other test processes out of it.
+    static CLAIM: LazyLock<(usize, TcpListener)> = LazyLock::new(|| {
+        (10_000..30_000).step_by(BLOCK).find_map(|first| Some((first, listen(first)?))).expect("a free block of ports")
     });
-    let mut candidates = candidates.map(|port| port as u16).take(20_000);
-    candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+    let candidates = std::iter::repeat_with(|| CLAIM.0 + TAKEN.fetch_add(1, Ordering::Relaxed) % BLOCK);
+    candidates.take(BLOCK).find(|port| listen(*port).is_some()).expect("a free port") as u16
+}
+
+fn listen(port: usize) -> Option<TcpListener> {
+    TcpListener::bind(("127.0.0.1", port as u16)).ok()
 }
 
 /// A child that is killed when this is dropped. A failing test prints the end of its log.

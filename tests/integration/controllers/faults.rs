@@ -23,7 +23,7 @@ fn gated(cluster: &Cluster) -> Gate {
 fn a_rollout_of_200_holds_both_bounds_while_the_controller_and_the_server_are_killed() {
     let mut cluster = Cluster::start(&[], "garbagecollector");
     let (admin, direct) = (cluster.host.admin.clone(), cluster.server.admin.clone());
-    let mut controller = Controller::start(&cluster.host.kubeconfig("controller"), "--leader-elect-lease-duration=4s");
+    let mut controller = Controller::start(&cluster.host.kubeconfig("controller"), "");
     let spec = json!({"replicas": 200, "strategy": {"rollingUpdate": {"maxSurge": "10%", "maxUnavailable": 7}}});
     let deployment =
         path(&admin.create(&at("default", "machinedeployments"), &simulated_pool("MachineDeployment", "d", spec)));
@@ -76,7 +76,7 @@ fn a_kill_after_any_write_leaves_no_surplus_and_no_leak() {
     let deployment =
         path(&admin.create(&at("default", "machinedeployments"), &with(&manifest, json!({"spec": {"replicas": 2}}))));
     gate.stop_at_next_step();
-    let (mut controller, mut lives) = (Controller::start(&gate.kubeconfig(), "--leader-elect=false"), 0);
+    let (mut controller, mut lives) = (Controller::start(&gate.kubeconfig(), ""), 0);
     let mut one_write_a_life_until = |what: &str, holds: &dyn Fn(&[Value], &[String]) -> bool| {
         eventually(what, || {
             if gate.has_stopped() {
@@ -112,7 +112,7 @@ fn a_lagging_cache_makes_no_surplus_and_at_rest_only_leases_are_written() {
     ));
     // Each new process lists, and then hears of no change, not even its own.
     gate.lag(true);
-    let mut controller = Controller::start(&gate.kubeconfig(), "--leader-elect=false");
+    let mut controller = Controller::start(&gate.kubeconfig(), "");
     let mut writes = Vec::new();
     eventually("the Machines are made", || {
         std::thread::sleep(Duration::from_secs(2));
@@ -147,8 +147,8 @@ fn one_process_leads_and_the_direct_route_works() {
     let cluster = Cluster::start(&[], "garbagecollector");
     let (admin, ports) = (&cluster.host.admin, [free_port(), free_port()]);
     let start = |port| {
-        let flags =
-            format!("--server-url=https://127.0.0.1:{} --metrics-bind-address=127.0.0.1:{port}", cluster.server.port);
+        let url = format!("https://127.0.0.1:{}", cluster.server.port);
+        let flags = format!("--leader-elect=true --server-url={url} --metrics-bind-address=127.0.0.1:{port}");
         let mut controller = Controller::start(&cluster.host.kubeconfig("controller"), &flags);
         controller.process.await_port(port);
         controller
@@ -177,4 +177,10 @@ fn one_process_leads_and_the_direct_route_works() {
     admin.patch(lease, json!({"spec": {"holderIdentity": "another"}})).ok();
     eventually("it stops", || second.process.child.try_wait().unwrap().is_some());
     assert!(second.process.log().contains("lost the Lease to another"));
+
+    // That holder never renews, like one that was killed.
+    admin.patch(lease, json!({"spec": {"leaseDurationSeconds": 1}})).ok();
+    second.restart();
+    admin.create(MACHINES, &machine_of("three", simulated(json!({}))));
+    running(admin, "default", 3);
 }

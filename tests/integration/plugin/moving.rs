@@ -121,7 +121,7 @@ fn crds_to_this_server_and_back_ends_with_the_same_objects() {
         });
     }
     let _collector = host.start_controllers("garbagecollector");
-    let _controller = Controller::start(&host.kubeconfig("controller"), "--leader-elect=false");
+    let _controller = Controller::start(&host.kubeconfig("controller"), "");
     // As the server would default them, since a CRD does not.
     let create = |object: &Value| {
         let plural = collection_of(&with(object, json!({"metadata": {"namespace": "default"}})));

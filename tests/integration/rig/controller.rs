@@ -14,14 +14,16 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// It runs every built-in provider. `flags` are split at spaces.
+    /// It runs every built-in provider. `flags` are split at spaces. It takes a Lease only if they say so,
+    /// since a busy machine can make it lose one.
     pub fn start(kubeconfig: &Path, flags: &str) -> Self {
         let (folder, program) = (tempfile::tempdir().unwrap(), repository("tests/integration/exec-provider"));
         let fixed = [format!("--kubeconfig={}", kubeconfig.display()), format!("--exec-program={}", program.display())];
         let rest =
             "--provider=simulated --provider=exec --provider=ssh --leader-elect-resource-namespace=cluster-api-system";
-        let flags: Vec<_> =
-            fixed.into_iter().chain(rest.split(' ').chain(flags.split_whitespace()).map(String::from)).collect();
+        let election = (!flags.contains("--leader-elect")).then_some("--leader-elect=false");
+        let words = rest.split(' ').chain(election).chain(flags.split_whitespace());
+        let flags: Vec<_> = fixed.into_iter().chain(words.map(String::from)).collect();
         Self { process: spawn(folder.path(), &flags), flags, folder }
     }
 

@@ -4,6 +4,7 @@
 //! applied twice shows; an update starts it anew.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -249,8 +250,10 @@ pub fn record(seed: u64, servers: &[Client], disturb: impl FnOnce()) -> History 
     std::thread::scope(|scope| {
         let watchers = [0, 1].map(|id| scope.spawn(move || run.watcher(seed * 100 + 50 + id)));
         let clients: Vec<_> = (0..CLIENTS).map(|id| scope.spawn(move || run.client(seed, id))).collect();
-        disturb();
+        // The scope waits for the clients, so they must be told to stop even if this fails.
+        let disturbed = catch_unwind(AssertUnwindSafe(disturb));
         run.is_calm.store(true, Ordering::Relaxed);
+        disturbed.unwrap_or_else(|panic| resume_unwind(panic));
         let mut history = History::default();
         for own in clients.into_iter().map(|client| client.join().unwrap()) {
             history.calls.extend(own.calls);
