@@ -15,6 +15,8 @@ pub(crate) const MAX_DEPTH: usize = 100;
 /// A thread stack on which the YAML parser reaches that depth, even unoptimised.
 pub(crate) const STACK_BYTES: usize = 16 << 20;
 const MOST_DUPLICATES: usize = 100;
+/// serde_json takes a map with this key for something else, so neither the server nor a Rust client could read it back.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 #[derive(Debug)]
 pub(crate) struct Body {
@@ -62,6 +64,24 @@ pub(crate) fn yaml_documents(text: &[u8], most_bytes: usize) -> Result<Vec<Body>
     };
     let documents = serde_saphyr::from_slice_multiple_with_options(text, options);
     documents.map_err(|error| format!("invalid YAML: {error}"))
+}
+
+fn check_key(key: &str, at: &Path) -> Result<(), String> {
+    if key == RESERVED_KEY { Err(format!("{at}: this field name is reserved, and cannot be stored")) } else { Ok(()) }
+}
+
+/// Holds a value that was not parsed, such as the result of a patch, to the keys that a body may have.
+pub(crate) fn check_keys(value: &Value, at: &Path) -> Result<(), String> {
+    match value {
+        Value::Object(fields) => fields.iter().try_for_each(|(key, field)| {
+            let at = at.field(key);
+            check_key(key, &at).and_then(|()| check_keys(field, &at))
+        }),
+        Value::Array(items) => {
+            items.iter().enumerate().try_for_each(|(index, item)| check_keys(item, &at.index(index)))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl<'de> Deserialize<'de> for Body {
@@ -151,6 +171,7 @@ impl<'de> Visitor<'de> for Node<'_> {
         let (depth, mut fields) = (self.inner_depth()?, Map::new());
         while let Some(key) = source.next_key::<String>()? {
             let path = self.path.field(&key);
+            check_key(&key, &path).map_err(Error::custom)?;
             let value = source.next_value_seed(Node { path: &path, depth, duplicates: self.duplicates })?;
             if fields.contains_key(&key) && self.duplicates.len() < MOST_DUPLICATES {
                 self.duplicates.push(path.to_string());

@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::{Attributes, Call, Change, Operation, Registry, WriteOptions, lifecycle};
 use crate::api::{ProviderDefinition, scale};
 use crate::cache::{Entry, storage_key, with_version};
-use crate::meta::body::MAX_DEPTH;
-use crate::meta::{ApiError, Object, Subject, depth};
+use crate::meta::body::{MAX_DEPTH, check_keys};
+use crate::meta::{ApiError, Object, Path, Subject, depth};
 use crate::patch::{Encoded, Managed, Status};
 use crate::storage::{Record, Revision, Swap};
 
@@ -221,6 +221,7 @@ impl Write<'_> {
                 *call.notes.created_name.lock() = Some(object.value.name().to_owned());
             }
         }
+        check_keys(&object.value, &Path::TOP).map_err(ApiError::bad_request)?;
         self.validate(&object.value, old_value).await?;
         self.admit(&object, old, async |attributes| admission.validate(attributes).await).await?;
         Ok(old.is_none_or(|old| !object.is_same_but_for_times(old)).then_some(object))

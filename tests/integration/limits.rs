@@ -115,3 +115,25 @@ fn users_text_stays_text_in_warnings_and_logs() {
         assert!(!text.contains(['\r', '\u{1b}', '\u{9b}']) && !text.contains("\n2026-01-01"), "{text}");
     }
 }
+
+#[test]
+fn a_field_name_that_could_not_be_read_back_is_never_stored() {
+    let (server, machines, key) = (Server::standalone(&[]), at("a", "machines"), "$serde_json::private::RawValue");
+    let holding = |name, inner: Value| machine_of(name, json!({"value": {"list": [inner]}}));
+    let stored = server.admin.create(&machines, &holding("m", json!({"text": key})));
+    let (admin, object, bad) = (&server.admin, path(&stored), holding("m", json!({key: "[1]"})));
+    let add = |path: String, value: Value| json!([{"op": "add", "path": path, "value": value}]);
+    let item = "/spec/providerSpec/value/list/0";
+    for reply in [
+        admin.post(&machines, &holding("new", json!({key: "[1]"}))),
+        admin.put(&object, &bad),
+        admin.patch(&object, bad.clone()),
+        admin.send("PATCH", &format!("{object}?fieldManager=a"), APPLY, serde_saphyr::to_string(&bad).unwrap()),
+        admin.send("PATCH", &object, JSON_PATCH, add(item.into(), json!({key: "[1]"}))),
+    ] {
+        reply.refused(400, &format!(".{key}: this field name is reserved"));
+    }
+    let by_path = add(format!("{item}/{key}"), json!("[1]"));
+    admin.send("PATCH", &object, JSON_PATCH, by_path).refused(400, &format!("spec.providerSpec.value.list[0].{key}"));
+    assert_eq!(admin.items(&machines), [stored]);
+}
