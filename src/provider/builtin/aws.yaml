@@ -99,10 +99,11 @@ items:
     target: MachineSpec
     warnOn: *lenient
     versions:
-    # The instance profile is a reference.
+    # The instance profile is a reference. OpenShift's fork kept it so, also under the later group.
     - name: v1
       identifiers:
       - {apiVersion: awsproviderconfig/v1alpha1, kind: AWSMachineProviderConfig}
+      - {apiVersion: awsproviderconfig.k8s.io/v1alpha1, kind: AWSMachineProviderConfig}
       match: has(self.apiVersion) && type(self.iamInstanceProfile) == map
       schema:
         type: object

@@ -161,6 +161,17 @@ fn soft_checks_warn_until_one_setting_makes_them_errors() {
 }
 
 #[test]
+fn a_fork_that_shares_an_identifier_is_accepted_with_its_own_fields_as_unknown() {
+    let forked = json!({
+        "apiVersion": "awsproviderconfig.k8s.io/v1alpha1", "kind": "AWSMachineProviderConfig",
+        "iamInstanceProfile": {"id": "nodes"}, "placement": {"region": "us-east-1"},
+    });
+    let verdict = PROVIDERS.check(&slot(form("aws-machine/v1")), &forked, None).unwrap();
+    assert_eq!(verdict.report.faults, []);
+    assert_eq!(verdict.unknown.iter().map(|fault| fault.field.as_str()).collect::<Vec<_>>(), ["value.placement"]);
+}
+
+#[test]
 fn other_providers_values_are_not_claimed() {
     for foreign in [
         json!({}),
