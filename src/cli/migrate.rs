@@ -274,8 +274,14 @@ impl<'a> Migration<'a> {
             })
         })
         .await?;
-        tokio::time::sleep(GAP).await;
         let collection = if to_crds { crds::PATH } else { API_SERVICE.rsplit_once('/').unwrap_or_default().0 };
+        let is_served_again = match to_crds {
+            true => !crds::installed(client).await?.is_empty(),
+            false => client.get::<Value>(API_SERVICE).await?.is_some(),
+        };
+        if !is_served_again {
+            tokio::time::sleep(GAP).await;
+        }
         for successor in successors {
             unless(
                 409,
