@@ -78,15 +78,21 @@ fn a_kill_after_any_write_leaves_no_surplus_and_no_leak() {
     gate.stop_at_next_step();
     let (mut controller, mut lives) = (Controller::start(&gate.kubeconfig(), ""), 0);
     let mut one_write_a_life_until = |what: &str, holds: &dyn Fn(&[Value], &[String]) -> bool| {
-        eventually(what, || {
-            if gate.has_stopped() {
-                controller.process.kill();
-                gate.stop_at_next_step();
-                controller.restart();
-                lives += 1;
+        while lives < 200 {
+            let mut is_done = false;
+            eventually(what, || {
+                is_done = holds(&admin.items(MACHINES), &controller.instances("default"));
+                is_done || gate.has_stopped()
+            });
+            if is_done {
+                return;
             }
-            holds(&admin.items(MACHINES), &controller.instances("default"))
-        })
+            controller.process.kill();
+            gate.stop_at_next_step();
+            controller.restart();
+            lives += 1;
+        }
+        panic!("it never comes to where {what}");
     };
     one_write_a_life_until("both have instances", &|machines, instances| {
         assert!(instances.len() <= 2);
@@ -115,6 +121,11 @@ fn a_lagging_cache_makes_no_surplus_and_at_rest_only_leases_are_written() {
     let mut controller = Controller::start(&gate.kubeconfig(), "");
     let mut writes = Vec::new();
     eventually("the Machines are made", || {
+        let earlier = writes.len();
+        eventually("it has begun", || {
+            writes.extend(gate.take_writes());
+            writes.len() > earlier
+        });
         std::thread::sleep(Duration::from_secs(2));
         writes.extend(gate.take_writes());
         let is_done = admin.items(MACHINES).len() >= 3;

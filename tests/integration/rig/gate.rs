@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
+use axum::serve::ListenerExt;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -58,6 +59,8 @@ impl Gate {
         });
         let (router, folder) =
             (axum::Router::new().fallback(forward).with_state(shared.clone()), tempfile::tempdir().unwrap());
+        // Or each answer's body would wait for the acknowledgement of its head.
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let _task = AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() }));
         let gate = Self { shared, folder, _task };
         std::fs::write(gate.kubeconfig(), config.to_string()).unwrap();
