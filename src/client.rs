@@ -108,11 +108,21 @@ impl Client {
 
     /// One try. A patch is a merge patch, and a null body is none.
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Error> {
-        self.counts.get_or_create(&[("method", method.to_string())]).inc();
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() });
-        match tokio::time::timeout(CALL_TIMEOUT, self.kube.request(request.map_err(Error::other)?)).await {
+        self.send(request, if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }).await
+    }
+
+    /// A list whose items have only their metadata, or whole ones from a server that cannot leave out the rest.
+    pub async fn list_metadata(&self, path: &str) -> Result<Value, Error> {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        self.send(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: http::request::Builder, body: Vec<u8>) -> Result<T, Error> {
+        let request = request.body(body).map_err(Error::other)?;
+        self.counts.get_or_create(&[("method", request.method().to_string())]).inc();
+        match tokio::time::timeout(CALL_TIMEOUT, self.kube.request(request)).await {
             Ok(answer) => answer.map_err(|error| self.error(error)),
             Err(_) => Err(Error::other(format_args!("{} did not answer within {CALL_TIMEOUT:?}", self.name))),
         }

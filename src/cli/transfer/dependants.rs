@@ -26,9 +26,9 @@ pub(in crate::cli) async fn find(
     objects: &[Value],
 ) -> Outcome<Vec<Dependant>> {
     let uids: HashSet<_> = objects.iter().map(|object| object.meta("uid")).collect();
+    let failed = |path: &str, error| format!("cannot look for dependants in {path}: {error}");
     let get = async |path: &str| {
-        let found = client.call::<Value>(Method::GET, path, &Value::Null).await;
-        found.map_err(|error| format!("cannot look for dependants in {path}: {error}"))
+        client.call::<Value>(Method::GET, path, &Value::Null).await.map_err(|error| failed(path, error))
     };
     let (mut roots, mut found) = (vec!["/api/v1".to_owned()], Vec::new());
     for group in items(&get("/apis").await?["groups"]).filter(|group| group["name"] != GROUP) {
@@ -49,7 +49,9 @@ pub(in crate::cli) async fn find(
             let (scope, mut token) =
                 (namespace.map_or(String::new(), |own| format!("/namespaces/{}", escaped(own))), String::new());
             loop {
-                let page = get(&format!("{root}{scope}/{plural}?limit=500&continue={}", escaped(&token))).await?;
+                // Metadata only, or this would fetch the contents of every Secret in the cluster.
+                let list = format!("{root}{scope}/{plural}?limit=500&continue={}", escaped(&token));
+                let page = client.list_metadata(&list).await.map_err(|error| failed(&list, error))?;
                 for object in items(&page["items"]) {
                     let owners: Vec<_> = owners(object)
                         .filter(|owner| owner["uid"].as_str().is_some_and(|uid| uids.contains(uid)))
