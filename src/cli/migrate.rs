@@ -134,15 +134,20 @@ impl<'a> Migration<'a> {
 
     /// What serves the group now, if it is what is being left.
     async fn origin(&self) -> Outcome<Option<Vec<Value>>> {
-        let found = match self.backup.to_crds {
-            true => self
+        self.serving(!self.backup.to_crds).await
+    }
+
+    /// The group's CRDs, or else the APIService that leads to a server, if there is such a thing.
+    async fn serving(&self, as_crds: bool) -> Outcome<Option<Vec<Value>>> {
+        let found = match as_crds {
+            true => crds::installed(self.client).await?,
+            false => self
                 .client
                 .get::<Value>(API_SERVICE)
                 .await?
                 .into_iter()
                 .filter(|own| own["spec"]["service"].is_object())
                 .collect(),
-            false => crds::installed(self.client).await?,
         };
         Ok(Some(found).filter(|found: &Vec<_>| !found.is_empty()))
     }
@@ -275,11 +280,7 @@ impl<'a> Migration<'a> {
         })
         .await?;
         let collection = if to_crds { crds::PATH } else { API_SERVICE.rsplit_once('/').unwrap_or_default().0 };
-        let is_served_again = match to_crds {
-            true => !crds::installed(client).await?.is_empty(),
-            false => client.get::<Value>(API_SERVICE).await?.is_some(),
-        };
-        if !is_served_again {
+        if self.serving(to_crds).await?.is_none() {
             tokio::time::sleep(GAP).await;
         }
         for successor in successors {
